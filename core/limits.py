@@ -1,0 +1,12 @@
+"""Bounds on input, set above real use."""
+
+# A 1 MiB ConfigMap of control characters is 6 MiB of JSON, and ApiServerSource sends it whole.
+BODY_BYTES = 8 * 1024 * 1024
+NESTING = 64
+CONSUMERS_PER_EVENT = 500
+SOURCES_PER_WORKLOAD = 500
+PATTERNS_PER_WORKLOAD = 100
+PATTERN_LENGTH = 512
+OBJECTS_PER_WATCHER_RULE = 2000
+# Knative's channel dispatcher crashes on a longer error body when there is a dead-letter sink.
+ERROR_BYTES = 768

@@ -1,0 +1,1 @@
+"""Watches sources and workloads, and announces whatever is unsettled."""

@@ -1,0 +1,1 @@
+"""Receives a CloudEvent, reads the live objects, decides, patches and tells."""

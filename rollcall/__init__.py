@@ -1,0 +1,1 @@
+"""The command, and the local control plane that the demo and the tests share."""
