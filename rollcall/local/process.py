@@ -1,0 +1,125 @@
+"""Child processes that log to a file and never outlive their parent."""
+
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from core.errors import RollcallError
+
+LOOPBACK = "127.0.0.1"
+
+# The pipe closes however the parent ends, SIGKILL included.
+_GUARD = 'read -r _; kill -s KILL -- "-$0"'
+
+_ports_given: set[int] = set()
+
+
+def free_port() -> int:
+    """A free port below the ephemeral range, so no outgoing connection takes it meanwhile."""
+    for _ in range(1000):
+        port = 12000 + secrets.randbelow(20000)
+        if port in _ports_given:
+            continue
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind((LOOPBACK, port))
+            _ports_given.add(port)
+            return port
+    raise RollcallError(f"found no free port on {LOOPBACK}")
+
+
+class Process:
+    """A program in a process group of its own. It can be started again after it ends."""
+
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        log_file: Path,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.name = name
+        self.command = [str(word) for word in command]
+        self.log_file = log_file
+        self.env = None if env is None else dict(env)
+        self._child: subprocess.Popen[bytes] | None = None
+        self._guard: subprocess.Popen[bytes] | None = None
+
+    @property
+    def pid(self) -> int:
+        if self._child is None:
+            raise RuntimeError(f"{self.name} was never started")
+        return self._child.pid
+
+    @property
+    def returncode(self) -> int | None:
+        return self._child.poll() if self._child else None
+
+    @property
+    def running(self) -> bool:
+        return self._child is not None and self._child.poll() is None
+
+    @property
+    def log(self) -> str:
+        """Standard output and error, of all its runs."""
+        return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
+
+    def start(self) -> None:
+        self.kill()
+        try:
+            with self.log_file.open("ab") as log:
+                self._child = subprocess.Popen(
+                    self.command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    env=self.env,
+                    cwd=self.log_file.parent,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise RollcallError(f"cannot start {self.command[0]}: {error.strerror}") from error
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, str(self.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def wait_until(self, ready: Callable[[], object], timeout: float = 90) -> None:
+        deadline = time.monotonic() + timeout
+        while not ready():
+            if not self.running:
+                raise self._failure(f"exited with status {self.returncode}")
+            if time.monotonic() > deadline:
+                raise self._failure(f"was not ready after {timeout:g} s")
+            time.sleep(0.05)
+
+    def stop(self, timeout: float = 15) -> int | None:
+        """SIGTERM, then SIGKILL after the timeout. Returns the exit status."""
+        if self._child:
+            self._child.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._child.wait(timeout)
+        self.kill()
+        return self.returncode
+
+    def kill(self) -> None:
+        """SIGKILL for the program and all it started."""
+        guard, self._guard = self._guard, None
+        if guard and self._child:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+            guard.kill()
+            guard.communicate()
+            self._child.wait()
+
+    def _failure(self, what: str) -> RollcallError:
+        tail = "\n".join(line[:400] for line in self.log.splitlines()[-8:])
+        return RollcallError(f"{self.name} {what}. Its log ends:\n{tail}")
