@@ -1,0 +1,25 @@
+import inspect
+import time
+
+TIMEOUT = 45
+
+
+def wait_for(condition, what=None, *, timeout=TIMEOUT):
+    """Return the first true result of `condition()`. `what` is a text, or a function giving one."""
+    __tracebackhide__ = True
+    deadline = time.monotonic() + timeout
+    pause = 0.005
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            described = what() if callable(what) else what or _source(condition)
+            raise AssertionError(f"waited {timeout} s for {described}; last result: {result!r}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.1)
+    return result
+
+
+def _source(function):
+    try:
+        return " ".join(inspect.getsource(function).split())
+    except (OSError, TypeError):
+        return repr(function)
