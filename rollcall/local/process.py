@@ -69,6 +69,10 @@ class Process:
         """Standard output and error, of all its runs."""
         return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
 
+    @property
+    def log_tail(self) -> str:
+        return "\n".join(line[:400] for line in self.log.splitlines()[-8:])
+
     def start(self) -> None:
         self.kill()
         try:
@@ -92,11 +96,14 @@ class Process:
             start_new_session=True,
         )
 
+    def check_running(self) -> None:
+        if not self.running:
+            raise self._failure(f"exited with status {self.returncode}")
+
     def wait_until(self, ready: Callable[[], object], timeout: float = 90) -> None:
         deadline = time.monotonic() + timeout
         while not ready():
-            if not self.running:
-                raise self._failure(f"exited with status {self.returncode}")
+            self.check_running()
             if time.monotonic() > deadline:
                 raise self._failure(f"was not ready after {timeout:g} s")
             time.sleep(0.05)
@@ -121,5 +128,4 @@ class Process:
             self._child.wait()
 
     def _failure(self, what: str) -> RollcallError:
-        tail = "\n".join(line[:400] for line in self.log.splitlines()[-8:])
-        return RollcallError(f"{self.name} {what}. Its log ends:\n{tail}")
+        return RollcallError(f"{self.name} {what}. Its log ends:\n{self.log_tail}")

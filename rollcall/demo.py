@@ -1,0 +1,196 @@
+"""`rollcall demo`: the whole flow, on a throwaway local control plane."""
+
+import json
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from core import kinds
+from core.errors import RollcallError
+from core.kinds import Json
+from rollcall.local import binaries
+from rollcall.local.controlplane import ControlPlane, answers_ok
+from rollcall.local.process import LOOPBACK, Process, free_port
+
+T = TypeVar("T")
+
+_NAMESPACE = "default"
+_WORKLOAD = f"{_NAMESPACE}/deployment/web"
+_UPDATED = "dev.rollcall.configmap.updated"
+_PATIENCE = 60
+
+
+def run(keep: bool) -> None:
+    """Edit a ConfigMap and show its Deployment roll. With `keep`, stay up until interrupted."""
+    binaries.find("etcd")  # a download shows its progress before the story starts
+    with _signals_interrupt(), ExitStack() as stack:
+        _step("Starting etcd, kube-apiserver and kube-controller-manager")
+        demo = _Demo(stack.enter_context(ControlPlane()), stack)
+        _show(demo.cluster.url)
+        demo.start_rollcall()
+        demo.apply_example()
+        demo.edit_configmap()
+        demo.show_replica_sets()
+        if keep:
+            demo.stay_up()
+    click.echo("\nStopped everything and removed the cluster.")
+    if not keep:
+        click.echo("`rollcall demo --keep` leaves it up to play with.")
+
+
+class _Demo:
+    def __init__(self, cluster: ControlPlane, stack: ExitStack) -> None:
+        self.cluster = cluster
+        self._stack = stack
+        self._programs: list[Process] = []
+
+    def start_rollcall(self) -> None:
+        _step("Starting Rollcall")
+        self._handler, self._sink = self._start("handler", "--port")
+        self._exporter, _ = self._start("exporter", "--metrics-port", f"--sink={self._sink}")
+        _show(f"The exporter watches the cluster and posts to the handler at {self._sink}")
+
+    def apply_example(self) -> None:
+        _step('Applying a ConfigMap, and a Deployment with reloader.stakater.com/auto: "true"')
+        example = resources.files("rollcall").joinpath("demo.yaml").read_text()
+        _show(self.cluster.kubectl("apply", "-f", "-", stdin=example))
+        self._show_decision("adopted")
+        self._wait("the first ReplicaSet", self._replica_sets)
+
+    def edit_configmap(self) -> None:
+        _step("Editing the ConfigMap")
+        edit = _edit("Good morning")
+        _show(f"$ kubectl {shlex.join(edit)}")
+        _show(self.cluster.kubectl(*edit))
+
+        _step("The exporter waits for further edits, then sends a CloudEvent")
+        event = self._logged(self._exporter, msg="event sent", type=_UPDATED)
+        _show_fields(event, "type", "subject", "id", "status")
+
+        _step("The handler compares the ConfigMap with its record, and decides")
+        self._show_decision("rolled")
+
+    def show_replica_sets(self) -> None:
+        _step("Kubernetes rolls the Deployment")
+        self._wait("a new ReplicaSet", lambda: len(self._replica_sets()) > 1)
+        for age, replica_set in zip(("old", "new"), self._replica_sets(), strict=True):
+            container = replica_set["spec"]["template"]["spec"]["containers"][0]
+            markers = [f"{entry['name']}={entry['value']}" for entry in container.get("env", ())]
+            _show("  ".join([f"{age} ReplicaSet", replica_set["metadata"]["name"], *markers]))
+        _show("This cluster has no nodes, so the pods stay Pending.")
+
+    def stay_up(self) -> None:
+        kubectl = shlex.quote(str(binaries.find("kubectl")))
+        headers = {
+            "specversion": "1.0",
+            "id": "1",
+            "source": "curl",
+            "type": _UPDATED,
+            "subject": f"{_NAMESPACE}/greeting",
+        }
+        curl = ["curl", "-X", "POST", f"{self._sink}/?report=true"]
+        for name, value in headers.items():
+            curl += ["-H", f"ce-{name}: {value}"]
+        try:
+            _step("Your turn, in another terminal")
+            _show(f"export KUBECONFIG={shlex.quote(str(self.cluster.kubeconfig))}")
+            _show(f"{kubectl} {shlex.join(_edit('Good evening'))}")
+            _show(f"{kubectl} get replicasets")
+            _show(shlex.join(curl))
+            _show(shlex.join(["tail", "-f", *(str(p.log_file) for p in self._programs)]))
+            click.echo("\nCtrl-C stops the demo.")
+            while True:
+                self._check_programs()
+                time.sleep(0.5)
+        except KeyboardInterrupt:
+            return
+
+    def _start(self, verb: str, port_flag: str, *flags: str) -> tuple[Process, str]:
+        port = free_port()
+        url = f"http://{LOOPBACK}:{port}"
+        command = [sys.executable, "-m", "rollcall", verb, f"{port_flag}={port}", *flags]
+        program = Process(
+            f"the {verb}",
+            [*command, "--log-format=json"],
+            self.cluster.directory / f"{verb}.log",
+            self.cluster.environment() | _python_path() | {"TMPDIR": str(self.cluster.directory)},
+        )
+        self._stack.callback(program.kill)
+        self._programs.append(program)
+        program.start()
+        program.wait_until(lambda: answers_ok(f"{url}/readyz"))
+        return program, url
+
+    def _show_decision(self, action: str) -> None:
+        decision = self._logged(self._handler, workload=_WORKLOAD, action=action)
+        _show_fields(decision, "workload", "action", "reason")
+
+    def _replica_sets(self) -> list[Json]:
+        found = self.cluster.request("GET", kinds.REPLICA_SETS.path(_NAMESPACE))["items"]
+        revision = "deployment.kubernetes.io/revision"
+        return sorted(found, key=lambda item: int(item["metadata"]["annotations"][revision]))
+
+    def _logged(self, program: Process, **fields: str) -> Json:
+        def matching() -> list[Json]:
+            whole_lines = program.log.split("\n")[:-1]
+            lines = [json.loads(line) for line in whole_lines if line.startswith("{")]
+            return [line for line in lines if fields.items() <= line.items()]
+
+        return self._wait(f"{program.name} to log {fields}", matching)[0]
+
+    def _wait(self, what: str, find: Callable[[], T]) -> T:
+        deadline = time.monotonic() + _PATIENCE
+        while not (found := find()):
+            self._check_programs()
+            if time.monotonic() > deadline:
+                logs = "\n".join(program.log_tail for program in self._programs)
+                raise RollcallError(f"waited {_PATIENCE} s for {what}. The logs end:\n{logs}")
+            time.sleep(0.05)
+        return found
+
+    def _check_programs(self) -> None:
+        for program in (self.cluster.apiserver, *self._programs):
+            program.check_running()
+
+
+@contextmanager
+def _signals_interrupt() -> Iterator[None]:
+    """Clean up after `kill` or a closed terminal as after Ctrl-C."""
+    numbers = (signal.SIGTERM, signal.SIGHUP)
+    before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _python_path() -> dict[str, str]:
+    """The children have another home and working folder, and must import the same code."""
+    return {"PYTHONPATH": ":".join(str(Path(entry).absolute()) for entry in sys.path)}
+
+
+def _edit(greeting: str) -> list[str]:
+    return ["patch", "configmap", "greeting", "-p", json.dumps({"data": {"GREETING": greeting}})]
+
+
+def _step(text: str) -> None:
+    click.secho(f"\n{text}", bold=True)
+
+
+def _show(text: str) -> None:
+    for line in text.splitlines():
+        click.echo(f"  {line}")
+
+
+def _show_fields(line: Json, *names: str) -> None:
+    for name in names:
+        _show(f"{name + ':':<10}{line[name]}")
