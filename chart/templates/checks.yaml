@@ -1,0 +1,31 @@
+{{- /* Values that are each valid, but cannot work together. */ -}}
+{{- $reloader := .Values.reloader -}}
+{{- $rollcall := .Values.rollcall -}}
+{{- if and $reloader.ignoreSecrets $reloader.ignoreConfigMaps -}}
+{{- fail "reloader.ignoreSecrets and reloader.ignoreConfigMaps cannot both be on" -}}
+{{- end -}}
+{{- if and $rollcall.kubepkgWriteBack (not (has "kubepkg" $rollcall.dialects)) -}}
+{{- fail "rollcall.kubepkgWriteBack needs kubepkg in rollcall.dialects" -}}
+{{- end -}}
+{{- if and (eq .Values.mode "knative") $reloader.deployment.env.field -}}
+{{- fail "Knative refuses variables from pod fields: use reloader.deployment.env.open in place of env.field, or mode: standalone" -}}
+{{- end -}}
+{{- if and (eq .Values.mode "standalone") $rollcall.emitResults (not $rollcall.resultsSink) -}}
+{{- fail "rollcall.emitResults needs rollcall.resultsSink in standalone mode, which has no Broker" -}}
+{{- end -}}
+{{- if and .Values.alerts.enabled (not .Values.exporter.enabled) -}}
+{{- fail "alerts.enabled needs exporter.enabled: the alerts read the exporter's metrics" -}}
+{{- end -}}
+{{- $scope := include "rollcall.scope" . | fromJsonArray -}}
+{{- range ($rollcall.resourceWatcher | default dict).watchedResourceList -}}
+{{- if or (and (eq (lower .kind) "secret") $reloader.ignoreSecrets) (and (eq (lower .kind) "configmap") $reloader.ignoreConfigMaps) -}}
+{{- fail (printf "rollcall.resourceWatcher watches the kind %s, which is ignored" .kind) -}}
+{{- end -}}
+{{- $named := list .namespace -}}
+{{- range .actionList }}{{ $named = append $named .annotatedResourceNamespace }}{{ end -}}
+{{- range compact $named -}}
+{{- if and $scope (not (has . $scope)) -}}
+{{- fail (printf "rollcall.resourceWatcher names the namespace %s, which is not in reloader.namespaces" .) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
