@@ -124,7 +124,7 @@ class ControlPlane:
         is_json = "json" in response.headers.get("Content-Type", "")
         answer = response.json() if is_json else response.data.decode(errors="replace")
         if response.status >= 400:
-            message = answer.get("message", "") if is_json else answer
+            message = answer.get("message", "") if isinstance(answer, dict) else answer
             raise ApiError(f"{method} {path}", response.status, message)
         return answer
 

@@ -6,6 +6,7 @@ import sys
 from urllib.parse import urlsplit
 
 from rollcall.local.process import free_port
+from tests.support import rbac
 from tests.support.cluster import ROOT
 from tests.support.namespace import Namespace
 from tests.support.programs import Exporter, Handler, Pair, Run
@@ -64,11 +65,16 @@ class Launcher:
             check=False,
         )
 
-    def accounts(self, home=HOME):
-        """The chart's service accounts in that namespace, with every optional permission."""
-        if home not in self.cluster.accounts:
-            self.cluster.ensure_namespace(home)
-            self.cluster.accounts[home] = None
+    def accounts(self, home=HOME, values=None):
+        """The chart's service accounts in `home`, by default with every optional permission.
+
+        For other permissions, call this with a new `home` and chart values before launching.
+        """
+        home = str(home)
+        if home in self.cluster.accounts:
+            assert values is None, f"{home} already has accounts; other values need another home"
+        else:
+            self.cluster.accounts[home] = rbac.accounts(self.cluster, home, values)
         return self.cluster.accounts[home]
 
     def close(self):
@@ -107,7 +113,7 @@ class Launcher:
         if not any(str(flag).startswith("--quiet-period") for flag in flags):
             command += ["--quiet-period=0"]
 
-        account = account or getattr(self.accounts(home), verb, ADMIN)
+        account = account or getattr(self.accounts(home), verb)
         if account is ADMIN:
             self.cluster.ensure_namespace(home)
             token = self.cluster.token
