@@ -1,0 +1,3 @@
+# The same with Helm. Apply extra.yaml too.
+exporter:
+  enabled: false

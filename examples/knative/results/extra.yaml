@@ -1,0 +1,20 @@
+apiVersion: eventing.knative.dev/v1
+kind: Trigger
+metadata:
+  name: rollcall-failures
+  namespace: rollcall
+spec:
+  broker: rollcall
+  filters:
+    - exact:
+        type: dev.rollcall.result.failed
+  # The handler's request stays open through these, so do not take the Broker's ten retries.
+  delivery:
+    retry: 1
+    backoffPolicy: exponential
+    backoffDelay: PT0.5S
+  subscriber:
+    ref:
+      apiVersion: serving.knative.dev/v1
+      kind: Service
+      name: event-display # yours
