@@ -74,7 +74,7 @@ class Settings:
     plain_secret_hash: bool = False
     quiet_period: float = 2.0
     max_concurrent_rollouts: int = 0
-    flap_limit: FlapLimit | None = FlapLimit(20, 600)  # noqa: RUF009 - frozen
+    flap_limit: FlapLimit | None = FlapLimit(20, 600)
     dry_run: bool = False
 
     # Telling. The URLs often hold a credential.

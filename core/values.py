@@ -13,6 +13,7 @@ _LONGEST_DURATION = 366 * 86400
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _NAMESPACE = re.compile(_LABEL)
 _NAME = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
+_KEY_NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
 
 def go_bool(text: str) -> bool | None:
@@ -45,6 +46,12 @@ def is_namespace(text: str) -> bool:
 
 def is_name(text: str) -> bool:
     return len(text) <= 253 and _NAME.fullmatch(text) is not None
+
+
+def is_key(text: str) -> bool:
+    """Of a label or an annotation."""
+    prefix, slash, name = text.rpartition("/")
+    return _KEY_NAME.fullmatch(name) is not None and (not slash or is_name(prefix))
 
 
 def rfc3339(seconds: float) -> str:
