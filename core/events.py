@@ -9,6 +9,8 @@ from core.sources import SourceRef, Verb
 PREFIX = "dev.rollcall."
 WORKLOAD_CHANGED = f"{PREFIX}workload.changed"
 NAMESPACE_SYNC = f"{PREFIX}namespace.sync"
+DRY_RUN = "rollcalldryrun"
+"""An extension that means ?dry-run=true. A Broker would drop the query and deliver the event."""
 RESULT = f"{PREFIX}result."
 
 

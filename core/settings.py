@@ -99,6 +99,7 @@ class Settings:
 
     # Running
     enable_ha: bool = False
+    lease_duration: float = 15.0
     concurrency: int = 8
     watch_timeout: float = 60.0
     kubeconfig: str = ""

@@ -31,6 +31,7 @@ _CORE_ATTRIBUTES = (
     "datacontenttype",
     "dataschema",
 )
+_TRACE_HEADERS = ("traceparent", "tracestate")
 
 
 class Answer(NamedTuple):
@@ -72,9 +73,10 @@ class Sink:
             ssl_context=_trust(os.environ.get("K_CA_CERTS", "")),
         )
 
-    def send(self, event: Event, trace: Mapping[str, str] | None = None) -> Answer:
+    def send(self, event: Event, extensions: Mapping[str, str] | None = None) -> Answer:
+        extensions = extensions or {}
         event_id = str(uuid.uuid4())
-        attributes: dict[str, Any] = {**self._extensions, **(trace or {})} | {
+        attributes: dict[str, Any] = {**self._extensions, **extensions} | {
             "id": event_id,
             "source": self._source,
             "type": event.type,
@@ -85,7 +87,7 @@ class Sink:
             attributes["datacontenttype"] = "application/json"
             data = msgspec.json.encode(event.data)
         message = to_binary_event(CloudEvent(attributes, data))
-        headers = {**message.headers, **(trace or {})}
+        headers = message.headers | {k: v for k, v in extensions.items() if k in _TRACE_HEADERS}
         if self._token and (authorization := self._token()):
             headers["Authorization"] = authorization
         try:

@@ -78,7 +78,7 @@ class _Place:
         for name, meaning in options.items():
             if name.lower() == text.lower():
                 return meaning
-        self.fail(f"{quoted(text)} is not {' or '.join(options)}")
+        return self.fail(f"{quoted(text)} is not {' or '.join(options)}")
 
     def checked(self, valid: Callable[[str], bool], what: str, default: str | None = None) -> str:
         text = self.text(default)

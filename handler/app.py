@@ -1,0 +1,148 @@
+"""The Flask app. The one place where outcomes and errors become HTTP answers."""
+
+import json
+import math
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from flask import Flask, Response, g, request
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
+
+from core import limits, values
+from core.api import Api
+from core.errors import RollcallError, quoted
+from core.logs import fields, log
+from core.settings import Settings
+from handler.auth import Gate
+from handler.outcome import Outcome
+from handler.process import Processor
+from handler.receive import RefusedError, Task, receive
+
+if TYPE_CHECKING:
+    from handler.metrics import Metrics
+
+_JSON = "application/json"
+
+
+def create_app(settings: Settings, api: Api) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    # One more, because a chunked body is cut off at this length and not refused.
+    app.config["MAX_CONTENT_LENGTH"] = limits.BODY_BYTES + 1
+    processor = app.extensions["processor"] = Processor(api, settings)
+    gate = Gate(api, settings) if settings.audience else None
+    metrics = _LazyMetrics()
+
+    @app.post("/")
+    def event() -> Response:
+        g.started, g.outcomes = time.monotonic(), []
+        if gate:
+            gate.admit(request.headers.get("Authorization", ""))
+        dry_run, report = _switch("dry-run"), _switch("report")
+        if len(body := request.get_data()) > limits.BODY_BYTES:
+            raise RequestEntityTooLarge
+        task = receive({name.lower(): value for name, value in request.headers}, body, settings)
+        log.debug("event received", extra=fields(type=task.type[:200], id=task.id[:200]))
+        read_only = dry_run or task.dry_run or settings.dry_run
+        outcomes = processor.process(task, read_only)
+        g.outcomes = [] if read_only else outcomes
+        return _report(task, outcomes, read_only) if report or dry_run else _answer(outcomes)
+
+    @app.get("/healthz")
+    @app.get("/readyz")
+    def probe() -> Response:
+        # Ready without asking the API server: a 503 for the event says more than a cold pod.
+        return Response("ok\n", mimetype="text/plain")
+
+    @app.get("/metrics")
+    def scrape() -> Response:
+        return Response(metrics.get().text(), content_type=metrics.get().content_type)
+
+    @app.after_request
+    def count(response: Response) -> Response:
+        if "started" in g:
+            metrics.get().count(response.status_code, time.monotonic() - g.started, g.outcomes)
+        return response
+
+    app.register_error_handler(Exception, _refuse)
+    return app
+
+
+class _LazyMetrics:
+    """Imported after the first event's work is done, which shortens every cold start."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._metrics: Metrics | None = None
+
+    def get(self) -> "Metrics":
+        with self._lock:
+            if self._metrics is None:
+                from handler.metrics import Metrics
+
+                self._metrics = Metrics()
+            return self._metrics
+
+
+def _switch(name: str) -> bool:
+    """A mistyped dry run must not go ahead as a real one."""
+    for given in request.args:
+        if given != name and given.lower().replace("_", "").replace("-", "") == name.replace(
+            "-", ""
+        ):
+            raise RefusedError(400, f"the parameter {quoted(given)} is spelled {name}")
+    text = request.args.get(name, "false") or "true"
+    if (value := values.go_bool(text)) is None:
+        raise RefusedError(400, f"{name} must be true or false, not {quoted(text)}")
+    return value
+
+
+def _answer(outcomes: list[Outcome]) -> Response:
+    failed = [outcome for outcome in outcomes if outcome.decision.action == "failed"]
+    if not failed:
+        # Any body at all would be taken for a reply, or for a failure, by a Broker.
+        response = Response(status=204)
+        del response.headers["Content-Type"]
+        return response
+    others = f" and {len(failed) - 1} more" if len(failed) > 1 else ""
+    response = _error(503, f"{failed[0].key}{others} failed: {failed[0].decision.reason}")
+    if wait := max(outcome.retry_after for outcome in failed):
+        response.headers["Retry-After"] = str(math.ceil(wait))
+    return response
+
+
+def _report(task: Task, outcomes: list[Outcome], dry_run: bool) -> Response:
+    body = {"dryRun": dry_run, "workloads": [outcome.report() for outcome in outcomes]}
+    if not outcomes:
+        understood = task.source or task.workload or task.namespaces or task.everywhere
+        body["note"] = (
+            "no workload in scope is concerned"
+            if understood
+            else f"Rollcall does nothing with this event, of type {quoted(task.type)}"
+        )
+    return Response(json.dumps(body, indent=2) + "\n", mimetype=_JSON)
+
+
+def _refuse(error: Exception) -> Response:
+    if isinstance(error, RefusedError):
+        log.info("event refused", extra=fields(status=error.status, reason=str(error)))
+        response = _error(error.status, str(error))
+        if error.status == 401:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+    if isinstance(error, RequestEntityTooLarge):
+        return _error(413, f"the limit for a body is {limits.BODY_BYTES} bytes")
+    if isinstance(error, HTTPException):
+        return _error(error.code or 400, f"{error.name}: events go to POST /")
+    if isinstance(error, RollcallError):
+        log.error("%s", error)
+        return _error(503, str(error))
+    log.exception("unexpected error")
+    return _error(500, "unexpected error; see the handler's log")
+
+
+def _error(status: int, message: str) -> Response:
+    message = message[: limits.ERROR_BYTES]
+    while len(body := json.dumps({"error": message}) + "\n") > limits.ERROR_BYTES:
+        message = message[:-16]
+    return Response(body, status, mimetype=_JSON)

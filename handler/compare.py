@@ -1,0 +1,195 @@
+"""Compares the live sources with the record: what changed, and what the entries become. Pure."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from core import digests, kinds
+from core.follow import Follow
+from core.record import DELETED, Entry
+from core.sources import ABSENT, Source, SourceRef, Verb, member_changes
+from handler.case import Case
+
+# Bounds that keep the record far below the 256 KiB that all annotations share.
+_MOST_KEYS_NAMED = 64
+_MOST_SOURCES_WITH_PARTS = 50
+_MOST_GONE_MATCHES = 20
+_MOST_PREVIOUS_MOUNTS = 8
+
+
+@dataclass(frozen=True)
+class Change:
+    source: SourceRef
+    verb: Verb
+    keys: tuple[str, ...] = ()
+    """Those known to be new or different."""
+    proven: bool = True
+    """By an entry. Otherwise an event says so."""
+
+
+@dataclass
+class Comparison:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
+    unverifiable: list[SourceRef] = field(default_factory=list)
+    """Written to since their entries were made, under a key that is gone."""
+
+
+def compare(case: Case) -> Comparison:
+    result = Comparison()
+    recorded = case.record.sources if case.record else {}
+    for ref, follow in case.following.follows.items():
+        source, entry = case.sources[ref], recorded.get(case.label(ref))
+        if source is None:
+            new, change = _absent(case, follow, entry)
+        else:
+            if entry and not _is_verifiable(case, source, entry):
+                if entry.version != source.version:
+                    result.unverifiable.append(ref)
+                entry = None
+            new, change = _present(case, follow, source, entry or _entry_before(case, source))
+        result.entries[case.label(ref)] = new
+        if change:
+            result.changes.append(change)
+    _forget_old_matches(case, result)
+    return result
+
+
+def _evidence(case: Case, follow: Follow, entry: Entry | None) -> Change | None:
+    """A change that the entry, if there is one, cannot show."""
+    seen = case.seen(follow.source)
+    unknown = entry is None or not entry.digest
+    if seen and seen.change and (unknown or (seen.swallowed and entry and entry.adopted)):
+        verb: Verb = seen.change
+    elif unknown and case.updated == follow.source:
+        verb = "updated"
+    else:
+        return None
+    return Change(follow.source, verb, proven=False) if follow.rolls_on(verb) else None
+
+
+def _absent(case: Case, follow: Follow, entry: Entry | None) -> tuple[Entry, Change | None]:
+    evidence = _evidence(case, follow, entry) if case.hint else None
+    if follow.on_delete and (evidence or (entry and entry.version != ABSENT)):
+        return Entry(ABSENT, DELETED), Change(follow.source, "deleted")
+    if evidence and evidence.verb == "updated":
+        return Entry(ABSENT, DELETED), None  # what the pods have is unknown, so its return rolls
+    if entry is None:
+        return Entry(ABSENT, adopted=ABSENT), None
+    return replace(entry, version=ABSENT, adopted=_still_adopted(case, follow, entry)), None
+
+
+def _present(
+    case: Case, follow: Follow, source: Source, entry: Entry | None
+) -> tuple[Entry, Change | None]:
+    if source.ref.kind == kinds.PROVIDER_CLASS:
+        new, change = _by_mounts(source, entry)
+    elif source.ref.kind == kinds.SELECTION:
+        new, change = _by_members(follow, source, entry)
+    else:
+        new, change = _by_content(case, follow, source, entry)
+    appeared = entry and entry.version == ABSENT and not entry.digest
+    if entry and (entry.digest == DELETED or (appeared and follow.on_create)):
+        change = Change(source.ref, "created")
+    if change := change or _evidence(case, follow, entry):
+        return new, change
+    if entry and entry.digest:
+        return replace(new, adopted=_still_adopted(case, follow, entry)), None
+    seen = case.seen(source.ref)
+    return replace(new, adopted="" if seen and seen.change else source.version), None
+
+
+def _still_adopted(case: Case, follow: Follow, entry: Entry) -> str:
+    """Clearing it is how the exporter learns that its evidence has been weighed."""
+    seen = case.seen(follow.source)
+    return "" if seen and seen.swallowed else entry.adopted
+
+
+def _entry_before(case: Case, source: Source) -> Entry | None:
+    """A source that only a pattern names has no entry while it does not exist."""
+    record = case.record
+    if not record or not record.patterns or record.patterns != case.following.patterns:
+        return None
+    newer = source.created >= record.serial // 1000
+    return Entry(ABSENT) if newer and case.label(source.ref) not in record.sources else None
+
+
+def _key_of(case: Case, source: Source, entry: Entry) -> digests.Key | None:
+    scheme = entry.digest.rpartition(":")[0]
+    return next((k for k in case.keys.known if digests.scheme(source.ref.kind, k) == scheme), None)
+
+
+def _is_verifiable(case: Case, source: Source, entry: Entry) -> bool:
+    if entry.digest in ("", DELETED):
+        return True
+    if source.ref.kind == kinds.SECRET:
+        return _key_of(case, source, entry) is not None
+    return entry.digest.startswith(f"{digests.PLAIN}:")
+
+
+def _by_content(
+    case: Case, follow: Follow, source: Source, entry: Entry | None
+) -> tuple[Entry, Change | None]:
+    small = (
+        len(source.data) <= _MOST_KEYS_NAMED
+        and len(case.following.follows) <= _MOST_SOURCES_WITH_PARTS
+    )
+    parts = digests.parts(source, case.keys.current) if small else {}
+    digest = digests.digest(source, case.keys.current, follow.keys)
+    new = Entry(source.version, digest, follow.keys, "".join(parts.values()))
+    if entry is None or not entry.digest or (entry.digest, entry.keys) == (digest, follow.keys):
+        return new, None
+    key = _key_of(case, source, entry)
+    if entry.digest == DELETED or entry.digest == digests.digest(source, key, entry.keys):
+        return new, None
+    comparable = entry.parts and (source.ref.kind != kinds.SECRET or key == case.keys.current)
+    before = digests.split_parts(entry.parts)
+    changed = (name for name, part in parts.items() if comparable and part not in before)
+    keys = tuple(name for name in changed if entry.keys is None or name in entry.keys)
+    return new, Change(source.ref, "updated", keys)
+
+
+def _by_mounts(source: Source, entry: Entry | None) -> tuple[Entry, Change | None]:
+    """Pods disagree while a rotation spreads, and each roll brings new ones to ask."""
+    shown = [digests.mount_digest(mount) for mount in source.mounts]
+    if entry is None or entry.digest in ("", DELETED):
+        latest = shown[-1] if shown else ""
+        others = _others(shown, latest)
+        return Entry(source.version, latest, previous=others, mixed=bool(others)), None
+    unknown = [digest for digest in shown if digest not in (entry.digest, *entry.previous)]
+    all_went_back = shown and entry.digest not in shown and not entry.mixed
+    current = unknown[-1] if unknown else shown[-1] if all_went_back else entry.digest
+    changed = current != entry.digest
+    new = Entry(
+        source.version,
+        current,
+        previous=_others((*entry.previous, entry.digest, *shown), current),
+        mixed=(changed or entry.mixed) and set(shown) != {current},
+    )
+    return new, Change(source.ref, "updated") if changed else None
+
+
+def _others(known: Iterable[str], current: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(d for d in known if d != current))[-_MOST_PREVIOUS_MOUNTS:]
+
+
+def _by_members(follow: Follow, source: Source, entry: Entry | None) -> tuple[Entry, Change | None]:
+    new = Entry(source.version, f"{digests.PLAIN}:{source.version}", members=dict(source.members))
+    if entry is None or entry.members is None:
+        return new, None
+    verb = next(filter(follow.rolls_on, member_changes(entry.members, source.members)), None)
+    return new, Change(source.ref, verb) if verb else None
+
+
+def _forget_old_matches(case: Case, result: Comparison) -> None:
+    """A pattern over generated names would otherwise collect an entry for each past source."""
+    if not case.following.patterns or not case.record:
+        return
+    kept = {case.label(ref) for ref in case.interest.named}
+    kept.update(case.label(change.source) for change in result.changes)
+    kept.update(case.record.pending.sources if case.record.pending else ())
+    gone = [name for name, e in result.entries.items() if e.version == ABSENT and name not in kept]
+    just_gone = {name for name, e in case.record.sources.items() if e.version != ABSENT}
+    for name in sorted(gone, key=just_gone.__contains__)[:-_MOST_GONE_MATCHES]:
+        del result.entries[name]

@@ -1,0 +1,128 @@
+"""Starts a CronJob's Job and replaces a Job: exactly one run for a roll, and no Job lost."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+
+import msgspec
+
+from core import kinds, record
+from core.api import Api, ApiError
+from core.errors import RollcallError
+from core.kinds import Json, dig, strings_in
+from core.record import Record
+from core.sources import short_hash
+from core.workload import REPLACEMENT, REPLACES
+
+_GENERATED_LABELS = {
+    prefix + name
+    for prefix in ("", "batch.kubernetes.io/")
+    for name in ("controller-uid", "job-name")
+}
+
+
+class _Kept(msgspec.Struct):
+    uid: str
+    metadata: Json
+    spec: Json
+
+
+def run_name(cron_job: str, roll_id: str) -> str:
+    return f"{cron_job[:50].rstrip('.')}-{roll_id}"
+
+
+def start(api: Api, cron_job: Json, template: Json, roll_id: str) -> None:
+    owner, blueprint = cron_job["metadata"], cron_job["spec"]["jobTemplate"]
+    annotations = strings_in(blueprint, "metadata", "annotations")
+    reference = {"apiVersion": kinds.CRON_JOB.api_version, "kind": kinds.CRON_JOB.kind}
+    reference |= {"name": owner["name"], "uid": owner["uid"]}
+    job = {
+        "metadata": {
+            "name": run_name(owner["name"], roll_id),
+            "labels": strings_in(blueprint, "metadata", "labels"),
+            "annotations": annotations | {"cronjob.kubernetes.io/instantiate": "manual"},
+            "ownerReferences": [{**reference, "controller": True}],
+        },
+        "spec": blueprint["spec"] | {"template": template},
+    }
+    with _unless_it_exists():
+        api.create(kinds.JOB, owner["namespace"], job)
+
+
+def replace(api: Api, job: Json, template: Json, written: Record) -> Json | None:
+    """Returns the new Job, or None when another handler made it.
+
+    Between the delete and the create, the replacement is kept in a suspended Job that never runs.
+    The exporter announces such a Job for as long as it exists, so a crash here loses nothing.
+    """
+    name, namespace, uid = (job["metadata"][field] for field in ("name", "namespace", "uid"))
+    new = _replacement(job, template, written)
+    with _unless_it_exists():  # the name is checked last, after validation and admission
+        api.create(kinds.JOB, namespace, new, dry_run=True)
+    pod_spec = new["spec"]["template"].pop("spec")
+    kept = msgspec.json.encode(_Kept(uid, new["metadata"], new["spec"])).decode()
+    keeper = {
+        "metadata": {
+            "name": _keeper_name(name, uid),
+            "annotations": {REPLACES: name, REPLACEMENT: kept},
+        },
+        "spec": {"suspend": True, "parallelism": 0, "template": {"spec": pod_spec}},
+    }
+    with _unless_it_exists():
+        api.create(kinds.JOB, namespace, keeper)
+    stored = api.get(kinds.JOB, namespace, _keeper_name(name, uid))
+    return finish_replacing(api, stored) if stored else None
+
+
+def finish_replacing(api: Api, keeper: Json) -> Json | None:
+    metadata, annotations = keeper["metadata"], strings_in(keeper, "metadata", "annotations")
+    name, namespace = annotations[REPLACES], metadata["namespace"]
+    try:
+        kept = msgspec.json.decode(annotations.get(REPLACEMENT, ""), type=_Kept)
+    except (msgspec.DecodeError, RecursionError):
+        raise RollcallError(f"its {REPLACEMENT} annotation is damaged") from None
+    # A Job's name and pod spec cannot be edited, so the right to annotate Jobs is not enough to
+    # have the handler delete another or run something else.
+    if metadata["name"] != _keeper_name(name, kept.uid):
+        raise RollcallError(f"it has {REPLACES}, but Rollcall did not make it")
+    template = {"metadata": dig(kept.spec, "template", "metadata")}
+    template["spec"] = keeper["spec"]["template"]["spec"]
+    job = {"metadata": kept.metadata | {"name": name}, "spec": kept.spec | {"template": template}}
+    api.delete(kinds.JOB, namespace, name, kept.uid)
+    created = None
+    with _unless_it_exists():
+        created = api.create(kinds.JOB, namespace, job)
+    if dig(created or api.get(kinds.JOB, namespace, name), "metadata", "uid") in (None, kept.uid):
+        raise RollcallError(f"the old Job {name} is still being deleted")
+    api.delete(kinds.JOB, namespace, metadata["name"], metadata["uid"])
+    return created
+
+
+def _keeper_name(name: str, uid: str) -> str:
+    return f"{name[:40].rstrip('.')}-rollcall-{short_hash(f'{name} {uid}')}"
+
+
+def _replacement(job: Json, template: Json, written: Record) -> Json:
+    old = job["metadata"]
+    metadata = {
+        field: old[field] for field in ("name", "labels", "ownerReferences") if field in old
+    }
+    metadata["annotations"] = strings_in(old, "annotations") | {
+        record.ANNOTATION: record.write(written)
+    }
+    spec = copy.deepcopy(job["spec"] | {"template": template})
+    if not spec.get("manualSelector"):
+        spec.pop("selector", None)
+        for holder in (metadata, spec["template"].setdefault("metadata", {})):
+            labels = strings_in(holder, "labels")
+            holder["labels"] = {k: v for k, v in labels.items() if k not in _GENERATED_LABELS}
+    return {"metadata": metadata, "spec": spec}
+
+
+@contextlib.contextmanager
+def _unless_it_exists() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.reason != "AlreadyExists":
+            raise

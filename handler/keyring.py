@@ -1,0 +1,81 @@
+"""The key that Secrets' digests are made with, kept in the Secret `rollcall-key`."""
+
+import base64
+import secrets
+import threading
+import time
+
+from core import kinds
+from core.api import Api, ApiError
+from core.digests import Key
+from core.errors import RollcallError
+from core.kinds import Json, dig
+from handler.case import Keys
+
+NAME = "rollcall-key"
+_SECRETS = kinds.SOURCES[kinds.SECRET]
+_KEY_BYTES = 32
+_FEWEST_BYTES = 16
+_FRESH_SECONDS = 5
+_RETRY_SECONDS = 300
+_MOST_KEYS = 4
+
+
+class Keyring:
+    def __init__(self, api: Api, namespace: str = "") -> None:
+        self._api = api
+        self._namespace = namespace or api.own_namespace
+        self._lock = threading.Lock()
+        self._keys = Keys()
+        self._read_at = self._failed_at = float("-inf")
+
+    def for_secrets(self, wanted: set[str], create: bool) -> Keys:
+        """`wanted` is the key ids that the entries to be compared were made with."""
+        with self._lock:
+            fresh = time.monotonic() - self._read_at < _FRESH_SECONDS
+            if fresh and wanted <= {key.id for key in self._keys.known}:
+                return self._keys
+            # A dry run before there is a key needs one to compute with, but must not store it.
+            return self._read(create) or Keys(
+                Key(secrets.token_bytes(_KEY_BYTES)), self._keys.known
+            )
+
+    def for_seals(self, create: bool) -> Keys:
+        """Never fails: a workload that follows no Secret must not depend on the key."""
+        with self._lock:
+            if not self._keys.current and time.monotonic() - self._failed_at > _RETRY_SECONDS:
+                try:
+                    self._read(create)
+                except RollcallError as error:
+                    if not isinstance(error.__cause__, ApiError) or error.__cause__.unavailable:
+                        self._failed_at = time.monotonic()
+            return self._keys
+
+    def _read(self, create: bool) -> Keys | None:
+        where = f"the key Secret {self._namespace}/{NAME}"
+        try:
+            found = self._api.get(_SECRETS, self._namespace, NAME)
+            found = found or (self._create() if create else None)
+        except ApiError as error:
+            raise RollcallError(f"cannot get {where}: {error}") from error
+        if found is None:
+            return None
+        key = Key(base64.b64decode(dig(found, "data", "key") or ""))
+        if len(key.secret) < _FEWEST_BYTES:
+            raise RollcallError(f"{where} needs an entry `key` of {_FEWEST_BYTES} bytes or more")
+        self._keys = Keys(key, tuple(dict.fromkeys((key, *self._keys.known)))[:_MOST_KEYS])
+        self._read_at = time.monotonic()
+        return self._keys
+
+    def _create(self) -> Json | None:
+        body = {
+            "metadata": {"name": NAME, "labels": {"app.kubernetes.io/managed-by": "rollcall"}},
+            "data": {"key": base64.b64encode(secrets.token_bytes(_KEY_BYTES)).decode()},
+        }
+        try:
+            return self._api.create(_SECRETS, self._namespace, body)
+        except ApiError as error:
+            winner = self._api.get(_SECRETS, self._namespace, NAME) if error.status == 409 else None
+            if winner is None:
+                raise
+            return winner

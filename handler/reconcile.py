@@ -1,0 +1,125 @@
+"""Brings one workload up to date: read, decide, write, and start over on a conflict."""
+
+import contextlib
+import time
+from dataclasses import dataclass, replace
+
+from core import kinds
+from core.api import ApiError
+from core.errors import RollcallError
+from core.events import Hint
+from core.progress import desired_pods
+from core.record import NewerRecordError
+from core.sources import SourceRef
+from core.workload import REPLACES
+from handler import evict, jobs
+from handler.case import Case
+from handler.decide import decide
+from handler.decision import Decision, Notice
+from handler.outcome import Outcome
+from handler.reader import Live, Reader
+from handler.slots import Slots
+from handler.surroundings import LiveSurroundings
+from handler.write import WouldRollError, write
+
+_ATTEMPTS = 6
+
+
+@dataclass(frozen=True)
+class Reconciler:
+    slots: Slots | None
+    dry_run: bool
+    updated: SourceRef | None = None
+
+    def run(self, reader: Reader, live: Live, hint: Hint | None) -> Outcome:
+        key = live.workload.key
+        attempts_left = _ATTEMPTS
+        while True:
+            attempts_left -= 1
+            try:
+                return self._attempt(reader, live, hint)
+            except NewerRecordError as error:
+                notices = (Notice("RecordTooNew", str(error)),)
+                return Outcome(key, Decision("skipped", str(error), notices=notices), live.workload)
+            except ApiError as error:
+                if error.status not in (404, 409, 422) or not attempts_left:
+                    raise
+                reader = reader.afresh()
+                again = reader.workload(key)
+                if again is None:
+                    return Outcome.plain(key, "skipped", "it no longer exists")
+                # A failed test and an invalid object both give 422. Only the first leaves a trace.
+                if error.status != 409 and _state(again) == _state(live):
+                    raise
+                live = again
+
+    def _attempt(self, reader: Reader, live: Live, hint: Hint | None) -> Outcome:
+        workload, settings = live.workload, reader.settings
+        if workload.kind == kinds.JOB and REPLACES in workload.annotations:
+            return self._finish_replacing(reader, live)
+        if hint and hint.state != workload.state_id and not settings.dry_run:
+            if hint.state:
+                reason = "the workload has changed since; the exporter will say what is left"
+                return Outcome.plain(workload.key, "superseded", reason)
+            hint = None
+        case = reader.case(live, hint, None if hint else self.updated)
+        around = LiveSurroundings(reader, live)
+        try:
+            return self._act(reader, live, case, around)
+        except WouldRollError as error:
+            if case.policy.delay or case.policy.pause:
+                # These waits count from a time in the record, so without one they would never end.
+                hurried = replace(case, policy=replace(case.policy, delay=0, pause=0))
+                with contextlib.suppress(WouldRollError):
+                    return self._act(reader, live, hurried, around)
+            notices = (Notice("RecordNotWritten", str(error)),)
+            return Outcome(workload.key, Decision("skipped", str(error), notices=notices), workload)
+
+    def _act(self, reader: Reader, live: Live, case: Case, around: LiveSurroundings) -> Outcome:
+        workload, settings, now = live.workload, reader.settings, time.time()
+        decision = decide(case, around, settings, now)
+        rolls = decision.record.rolls if decision.record else 0
+        slots = self.slots if decision.method and workload.kind.restart == "patch" else None
+        if slots and not slots.claim(reader, workload.key, rolls, now, self.dry_run):
+            decision, slots = decide(case, around, settings, now, room=False), None
+        if self.dry_run:
+            return Outcome(workload.key, decision, workload)
+        if decision.writes:
+            try:
+                written = write(reader.api, settings, live, case, decision, now)
+            except ApiError as error:
+                if slots and 400 <= error.status < 500:
+                    slots.give_back(workload.key, rolls)
+                raise
+            if written is None:
+                return Outcome.plain(workload.key, "unchanged", "another handler replaced it")
+            if decision.method == "replace-job":
+                return self._claim_record(reader, reader.live(kinds.JOB, written), decision)
+        if decision.evicts and decision.record:
+            old, desired = decision.record.evicting, desired_pods(live.object)
+            progress = evict.step(reader.api, around.pods, old, desired)
+            decision = replace(decision, reason=f"{decision.reason}; {progress}")
+        return Outcome(workload.key, decision, workload)
+
+    def _finish_replacing(self, reader: Reader, keeper: Live) -> Outcome:
+        reason = f"finishing the replacement of job/{keeper.workload.annotations[REPLACES]}"
+        created = None if self.dry_run else jobs.finish_replacing(reader.api, keeper.object)
+        if created is None:
+            return Outcome.plain(keeper.workload.key, "unchanged", reason)
+        return self._claim_record(
+            reader, reader.live(kinds.JOB, created), Decision("rolled", reason)
+        )
+
+    def _claim_record(self, reader: Reader, job: Live, decision: Decision) -> Outcome:
+        """A new Job's record lacks its uid. If that cannot be put in now, the exporter asks."""
+        with contextlib.suppress(RollcallError):
+            reader = reader.afresh()
+            case, now = reader.case(job), time.time()
+            naming = decide(case, LiveSurroundings(reader, job), reader.settings, now)
+            if naming.action == "recorded":
+                write(reader.api, reader.settings, job, case, naming, now)
+        return Outcome(job.workload.key, decision, job.workload)
+
+
+def _state(live: Live) -> tuple[str, str]:
+    return live.workload.state_id, live.lender.workload.state_id if live.lender else ""

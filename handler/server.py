@@ -1,0 +1,71 @@
+"""Runs the app under gunicorn."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from flask import Flask
+from gunicorn.app.base import BaseApplication
+from gunicorn.glogging import Logger
+
+from core.api import Api
+from core.logs import fields, log
+from core.settings import Settings
+from handler.app import create_app
+
+_SHARED_MEMORY = "/dev/shm"
+# Longer than the idle time of the proxies in front, so that they are the ones to close.
+_KEEP_ALIVE_SECONDS = 95
+_DRAIN_SECONDS = 25
+
+
+class _Server(BaseApplication):  # type: ignore[misc]
+    def __init__(self, app: Flask, options: dict[str, Any]) -> None:
+        self._app, self._options = app, options
+        super().__init__()
+
+    def load_config(self) -> None:
+        for name, value in self._options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Flask:
+        return self._app
+
+
+def prepare(
+    settings: Settings, api: Api, listener: socket.socket, threads: int
+) -> Callable[[], None]:
+    """Returns a function that serves until SIGTERM. `api` must have no connection open yet."""
+    app = create_app(settings, api)
+    host, port = listener.getsockname()[:2]
+    options = {
+        "bind": f"fd://{listener.fileno()}",
+        # The work is waiting for the API server, so threads suffice; Knative adds replicas.
+        "workers": 1,
+        "worker_class": "gthread",
+        "threads": threads,
+        "keepalive": _KEEP_ALIVE_SECONDS,
+        "graceful_timeout": _DRAIN_SECONDS,
+        "worker_tmp_dir": _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else None,
+        "control_socket_disable": True,
+        "logger_class": "handler.server.QuietLogger",
+        "when_ready": lambda _: log.info("listening", extra=fields(host=host, port=port)),
+        "worker_exit": lambda _, __: app.extensions["processor"].close(),
+    }
+
+    def serve() -> None:
+        listener.detach()  # gunicorn closes it
+        _Server(app, options).run()
+
+    return serve
+
+
+class QuietLogger(Logger):  # type: ignore[misc]
+    """Sends gunicorn's warnings and errors to our log, in our format."""
+
+    def setup(self, cfg: Any) -> None:
+        self.loglevel = logging.WARNING
+        self.error_log.setLevel(logging.WARNING)
+        self.error_log.propagate = True

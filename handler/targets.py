@@ -1,0 +1,106 @@
+"""Finds the workloads that a task is about."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from core import kinds
+from core.dialects import watcher
+from core.errors import RollcallError
+from core.events import Hint
+from core.interest import interest_of
+from core.kinds import Kind
+from core.settings import Settings
+from core.sources import SourceRef
+from core.workload import REPLACES, WorkloadKey
+from handler.outcome import Outcome, failure
+from handler.reader import Live, Reader
+from handler.receive import Task
+from handler.scope import Scope
+
+Each = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
+_OUT_OF_SCOPE = "its namespace is out of scope"
+
+
+@dataclass(frozen=True)
+class Target:
+    live: Live
+    hint: Hint | None = None
+
+
+def find(task: Task, reader: Reader, scope: Scope, each: Each) -> list[Target | Outcome]:
+    """An Outcome stands for a workload, or a listing, that there is no more to do about."""
+    if task.hints is not None:
+        return list(each(lambda pair: _named(reader, *pair), list(task.hints.items())))
+    if task.workload:
+        return [_named(reader, task.workload, None)]
+    listings = [
+        (kind, namespace)
+        for namespace in _namespaces(task, reader.settings, scope)
+        if reader.namespace(namespace).selected
+        for kind in reader.settings.workload_kinds.values()
+    ]
+    found = each(lambda pair: _listed(reader, task.source, *pair), listings)
+    return [target for targets in found for target in targets]
+
+
+def _named(reader: Reader, key: WorkloadKey, hint: Hint | None) -> Target | Outcome:
+    if key.kind not in reader.settings.workload_kinds:
+        return Outcome.plain(key, "skipped", "its kind is not enabled")
+    try:
+        if not reader.namespace(key.namespace, hint.namespace_version if hint else "").selected:
+            return Outcome.plain(key, "skipped", _OUT_OF_SCOPE)
+        live = reader.workload(key)
+    except RollcallError as error:
+        return failure(key, error)
+    return Target(live, hint) if live else Outcome.plain(key, "skipped", "it does not exist")
+
+
+def _namespaces(task: Task, settings: Settings, scope: Scope) -> list[str]:
+    if task.everywhere or (task.source and settings.wave_cross_namespace):
+        return list(scope.names())
+    if task.source is None:
+        return list(task.namespaces)
+    selections = _selections(task.source, settings)
+    rules = (rule for rule in settings.watcher_rules if watcher.source_of(rule) in selections)
+    targeted = (action.namespace for rule in rules for action in rule.actions)
+    return list(dict.fromkeys((task.source.namespace, *targeted)))
+
+
+def _selections(source: SourceRef, settings: Settings) -> list[SourceRef]:
+    """Those of Resource watcher's rules that this source may belong to."""
+    return [
+        watcher.source_of(rule)
+        for rule in settings.watcher_rules
+        if (rule.resource, rule.namespace) == (kinds.SOURCES[source.kind], source.namespace)
+    ]
+
+
+def _listed(
+    reader: Reader, source: SourceRef | None, kind: Kind, namespace: str
+) -> list[Target | Outcome]:
+    try:
+        return list(_concerned(reader.workloads(kind, namespace), source, reader.settings))
+    except RollcallError as error:
+        return [failure(WorkloadKey(namespace, kind.slug, "*"), error)]
+
+
+def _concerned(
+    listed: list[Live], source: SourceRef | None, settings: Settings
+) -> Iterator[Target | Outcome]:
+    refs = [source, *_selections(source, settings)] if source else []
+    for live in listed:
+        workload = live.workload
+        interest = interest_of(workload, settings)
+        if workload.kind == kinds.JOB and REPLACES in workload.annotations:
+            yield Target(live)
+        elif source is None:
+            if interest or workload.record_text is not None:
+                yield Target(live)
+        elif any(map(interest.may_follow, refs)):
+            yield Target(live)
+        elif interest and source.namespace == workload.key.namespace:
+            reason = f"it does not follow {source.kind}/{source.name}"
+            yield Outcome.plain(
+                workload.key, "skipped", f"{reason}: {interest.judge(source, None)}"
+            )
