@@ -1,0 +1,89 @@
+"""The lock around the index and the agenda, which watches write to and senders take from."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from core.settings import Settings
+from core.sink import Answer
+from core.sources import SourceRef
+from exporter.agenda import Agenda, Announcement
+from exporter.index import Index
+from exporter.metrics import Metrics
+
+# Leadership and the wall clock can change without anyone calling.
+_LONGEST_SLEEP = 1.0
+
+
+class Desk:
+    def __init__(self, settings: Settings, metrics: Metrics, may_send: Callable[[], bool]) -> None:
+        self.settings, self.metrics = settings, metrics
+        self._index = Index(settings)
+        self._agenda = Agenda(self._index)
+        self._may_send = may_send
+        lock = threading.Lock()
+        self._work, self._priming = threading.Condition(lock), threading.Condition(lock)
+        self._closed = False
+        self._timekeeper = False
+
+    @contextlib.contextmanager
+    def updating(self) -> Iterator[Agenda]:
+        with self._work:
+            before = self._agenda.next_due()
+            yield self._agenda
+            now, rolled, self._index.rolled = time.time(), self._index.rolled, []
+            for workload in rolled if self._may_send() else ():
+                sent_at = self._agenda.sent_at(workload.key)
+                self.metrics.rolled(workload, None if sent_at is None else now - sent_at)
+            self._agenda.review(now)
+            if self._agenda.next_due() < before:
+                self._wake(now)
+            if self._index.unprimed:
+                self._priming.notify()
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Agenda]:
+        with self._work:
+            yield self._agenda
+
+    def take(self) -> Announcement | None:
+        """Waits for something to send. None once closed."""
+        with self._work:
+            while not self._closed:
+                now, allowed = time.time(), self._may_send()
+                if allowed and (announcement := self._agenda.take(now)):
+                    if self._agenda.next_due() <= now or not self._timekeeper:
+                        self._work.notify()
+                    return announcement
+                if self._timekeeper:
+                    self._work.wait()
+                    continue
+                # One idle sender watches the clock, so that the others need not wake.
+                self._timekeeper = True
+                wait = self._agenda.next_due() - now if allowed else _LONGEST_SLEEP
+                self._work.wait(min(wait, _LONGEST_SLEEP))
+                self._timekeeper = False
+            return None
+
+    def answered(self, announcement: Announcement, answer: Answer) -> None:
+        with self.updating() as agenda:
+            agenda.answered(announcement, answer, time.time())
+
+    def take_unprimed(self) -> SourceRef:
+        with self._priming:
+            self._priming.wait_for(lambda: self._index.unprimed)
+            ref = next(iter(self._index.unprimed))
+            del self._index.unprimed[ref]
+            return ref
+
+    def close(self) -> None:
+        with self._work:
+            self._closed = True
+            self._work.notify_all()
+
+    def _wake(self, now: float) -> None:
+        if self._agenda.next_due() <= now:
+            self._work.notify()
+        else:
+            self._work.notify_all()  # among them the one whose alarm is now too late

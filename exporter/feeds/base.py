@@ -1,0 +1,80 @@
+"""What all feeds share: objects are decoded outside the lock and applied inside it."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from core.api import JSON, Query
+from core.workload import WorkloadKey
+from exporter.agenda import Agenda
+from exporter.desk import Desk
+from exporter.sightings import Sighting
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+_CHANGES = {"ADDED": "add", "MODIFIED": "update", "DELETED": "delete"}
+
+
+class Arrival(NamedTuple):
+    seen: Sighting
+    live_since: float | None = None
+    """None for an object from a list."""
+    is_first: bool = False
+    """From the first list, which shows what there is and not what happened."""
+
+
+class BaseFeed(ABC, Generic[K, V]):
+    list_accept = watch_accept = JSON
+    counted_as = ""
+
+    def __init__(self, desk: Desk, namespace: str) -> None:
+        self.query: Query = {}
+        self._desk, self._settings, self._namespace = desk, desk.settings, namespace
+
+    def known(self) -> Iterable[Hashable]:
+        with self._desk.reading() as agenda:
+            return list(self._known(agenda))
+
+    def listed(self, items: Sequence[msgspec.Raw], is_first: bool) -> Iterable[Hashable]:
+        found = [read for item in items if (read := self._read(item, self.list_accept))]
+        with self._desk.updating() as agenda:
+            now = time.time()
+            for identity, version, value in found:
+                self._apply(
+                    agenda, identity, value, Arrival(Sighting(now, version), None, is_first)
+                )
+        return [identity for identity, _, _ in found]
+
+    def missed_deletions(self, identities: Iterable[K]) -> None:
+        with self._desk.updating() as agenda:
+            for identity in identities:
+                self._apply(agenda, identity, None, Arrival(Sighting(time.time(), "")))
+
+    def changed(self, change: str, item: msgspec.Raw, live_since: float) -> None:
+        now = time.time()
+        if found := self._read(item, self.watch_accept):
+            identity, version, value = found
+            with self._desk.updating() as agenda:
+                arrival = Arrival(Sighting(now, version), live_since)
+                matched = self._apply(
+                    agenda, identity, None if change == "DELETED" else value, arrival
+                )
+            if self.counted_as:
+                self._desk.metrics.source_event(_CHANGES[change], self.counted_as, matched)
+
+    @abstractmethod
+    def _known(self, agenda: Agenda) -> Iterable[K]: ...
+
+    @abstractmethod
+    def _read(self, item: msgspec.Raw, accept: str) -> tuple[K, str, V] | None:
+        """The identity, the resourceVersion and what is kept. None when it is out of scope."""
+
+    @abstractmethod
+    def _apply(
+        self, agenda: Agenda, identity: K, value: V | None, arrival: Arrival
+    ) -> Sequence[WorkloadKey] | None:
+        """`value` is None for a deletion. Returns who follows a source whose content changed."""

@@ -1,0 +1,92 @@
+"""Secrets Store CSI: a class and the statuses of the pods that mount it make one source."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from core import kinds, sources
+from core.api import METADATA, METADATA_LIST
+from core.sources import SourceRef, Traits, Verb
+from core.workload import WorkloadKey
+from exporter.agenda import Agenda
+from exporter.desk import Desk
+from exporter.feeds.base import Arrival, BaseFeed
+from exporter.feeds.sources import Kept, put, read_source
+from exporter.sightings import Sighting
+
+_Status = tuple[str, str]
+_Shown = tuple[SourceRef, str]
+
+
+class Mounts:
+    """Shared by the two feeds, under the desk's lock."""
+
+    def __init__(self) -> None:
+        self.class_of: dict[_Status, SourceRef] = {}
+        self.shown: dict[SourceRef, dict[_Status, str]] = {}
+
+    def publish(
+        self, agenda: Agenda, ref: SourceRef, traits: Traits | None, arrival: Arrival, rotated: bool
+    ) -> Sequence[WorkloadKey] | None:
+        version = sources.mounts_version(self.shown.get(ref, {}).values())
+        verbs: list[Verb] = ["updated"] if rotated else []
+        arrival = arrival._replace(seen=Sighting(arrival.seen.at, version))
+        return put(agenda, ref, arrival, traits, version.encode(), verbs)
+
+
+class ClassFeed(BaseFeed[SourceRef, Kept]):
+    list_accept, watch_accept = METADATA_LIST, METADATA
+
+    def __init__(self, desk: Desk, namespace: str, mounts: Mounts) -> None:
+        super().__init__(desk, namespace)
+        self._mounts = mounts
+
+    def _known(self, agenda: Agenda) -> Iterable[SourceRef]:
+        return agenda.index.existing(kinds.PROVIDER_CLASS, self._namespace)
+
+    def _read(self, item: msgspec.Raw, accept: str) -> tuple[SourceRef, str, Kept] | None:
+        return read_source(kinds.PROVIDER_CLASS, item, accept, self._settings)
+
+    def _apply(
+        self, agenda: Agenda, identity: SourceRef, value: Kept | None, arrival: Arrival
+    ) -> Sequence[WorkloadKey] | None:
+        return self._mounts.publish(agenda, identity, value[0] if value else None, arrival, False)
+
+
+class StatusFeed(BaseFeed[_Status, _Shown]):
+    counted_as = kinds.MOUNT_STATUSES.plural
+
+    def __init__(self, desk: Desk, namespace: str, mounts: Mounts) -> None:
+        super().__init__(desk, namespace)
+        self._mounts = mounts
+
+    def _known(self, agenda: Agenda) -> Iterable[_Status]:
+        return self._mounts.class_of
+
+    def _read(self, item: msgspec.Raw, accept: str) -> tuple[_Status, str, _Shown] | None:
+        found = msgspec.json.decode(item, type=dict[str, Any])
+        namespace, name = found["metadata"]["namespace"], found["metadata"]["name"]
+        if not self._settings.covers(namespace):
+            return None
+        owner, content = sources.mounted(found)
+        ref = SourceRef(kinds.PROVIDER_CLASS, namespace, owner)
+        return (namespace, name), "", (ref, sources.mount_id(content))
+
+    def _apply(
+        self, agenda: Agenda, identity: _Status, value: _Shown | None, arrival: Arrival
+    ) -> Sequence[WorkloadKey] | None:
+        mounts, result = self._mounts, None
+        before = set(mounts.shown.get(value[0], {}).values()) if value else set()
+        if old := mounts.class_of.pop(identity, None):
+            del mounts.shown[old][identity]
+            if not mounts.shown[old]:
+                del mounts.shown[old]
+        if value:
+            mounts.class_of[identity] = value[0]
+            mounts.shown.setdefault(value[0], {})[identity] = value[1]
+        for ref in filter(None, {old, value[0] if value else None}):
+            if (traits := agenda.index.source(ref).traits) is not None:
+                rotated = bool(value and ref == value[0] and before and value[1] not in before)
+                result = mounts.publish(agenda, ref, traits, arrival, rotated)
+        return result

@@ -1,0 +1,101 @@
+"""ConfigMaps and Secrets."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from core import kinds
+from core.api import JSON, METADATA_LIST, Api, ApiError
+from core.logs import log
+from core.settings import Settings
+from core.sources import SourceRef, Traits, Verb, traits_of
+from core.workload import WorkloadKey
+from exporter.agenda import Agenda
+from exporter.decoding import SOURCE
+from exporter.desk import Desk
+from exporter.feeds.base import Arrival, BaseFeed
+
+Kept = tuple[Traits, bytes | None]
+_WHOLE_OBJECTS_PER_PAGE = "25"
+
+
+class SourceFeed(BaseFeed[SourceRef, Kept]):
+    def __init__(self, desk: Desk, namespace: str, kind: str) -> None:
+        super().__init__(desk, namespace)
+        self._kind, self.counted_as = kind, kinds.SOURCES[kind].plural
+        if self._settings.webhook_url:
+            # No record will tell a label edit from a change, so each source needs a fingerprint.
+            self.query = {"limit": _WHOLE_OBJECTS_PER_PAGE}
+        else:
+            self.list_accept = METADATA_LIST
+
+    def _known(self, agenda: Agenda) -> Iterable[SourceRef]:
+        return agenda.index.existing(self._kind, self._namespace)
+
+    def _read(self, item: msgspec.Raw, accept: str) -> tuple[SourceRef, str, Kept] | None:
+        return read_source(self._kind, item, accept, self._settings)
+
+    def _apply(
+        self, agenda: Agenda, identity: SourceRef, value: Kept | None, arrival: Arrival
+    ) -> Sequence[WorkloadKey] | None:
+        traits, fingerprint = value or (None, None)
+        return put(agenda, identity, arrival, traits, fingerprint)
+
+
+def read_source(
+    kind: str, item: msgspec.Raw, accept: str, settings: Settings
+) -> tuple[SourceRef, str, Kept] | None:
+    found = SOURCE.decode(item)
+    metadata = found.metadata
+    if not settings.covers(metadata.namespace):
+        return None
+    traits = traits_of(metadata.annotations or {}, metadata.labels or {}, settings)
+    ref = SourceRef(kind, sys.intern(metadata.namespace), metadata.name)
+    return ref, metadata.resource_version, (traits, found.fingerprint() if accept == JSON else None)
+
+
+def put(
+    agenda: Agenda,
+    ref: SourceRef,
+    arrival: Arrival,
+    traits: Traits | None,
+    fingerprint: bytes | None,
+    verbs: Sequence[Verb] | None = None,
+) -> Sequence[WorkloadKey] | None:
+    index, settings = agenda.index, agenda.index.settings
+    last_traits = index.source(ref).traits if traits is None else traits
+    verb = index.put_source(ref, arrival.seen, traits, fingerprint, verbs)
+    if verb is None or arrival.is_first or (verb == "updated" and verbs == []):
+        return None
+    followers = index.followers(ref)
+    if settings.webhook_url:
+        asked = {"created": settings.reload_on_create, "deleted": settings.reload_on_delete}
+        wanted = asked.get(verb, True)
+    else:
+        wanted = settings.forward_all and not followers
+    left_out = (last_traits or Traits.NONE) & (Traits.IGNORE | Traits.UNSELECTED)
+    if wanted and not left_out and index.namespace(ref.namespace).selected:
+        agenda.forward(ref, verb, arrival.seen.at)
+    return followers
+
+
+def prime_for_ever(api: Api, desk: Desk) -> None:
+    """Fingerprints the sources of consumers that have no record yet.
+
+    Without one, a label edit before the handler's first look would have to count as a change.
+    """
+    while True:
+        ref = desk.take_unprimed()
+        with desk.reading() as agenda:
+            needed = agenda.index.needs_priming(ref)
+        if not needed:
+            continue
+        try:
+            body = api.request("GET", kinds.SOURCES[ref.kind].path(ref.namespace, ref.name))
+            found = SOURCE.decode(body)
+        except (ApiError, msgspec.DecodeError) as error:
+            log.debug("no fingerprint of %s: %s", "/".join(ref), error)
+            continue
+        with desk.updating() as agenda:
+            agenda.index.prime(ref, found.metadata.resource_version, found.fingerprint())

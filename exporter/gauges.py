@@ -1,0 +1,71 @@
+"""The exporter's gauges, worked out from the agenda at each scrape."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from core.state import STATES
+from exporter.desk import Desk
+from exporter.watches import Watches
+
+
+class Gauges(Collector):
+    def __init__(self, desk: Desk, watches: Watches, is_leader: Callable[[], bool]) -> None:
+        self._desk, self._watches, self._is_leader = desk, watches, is_leader
+
+    def collect(self) -> Iterator[Metric]:
+        with self._desk.reading() as agenda:
+            states = [(key, state.name) for key, state in agenda.states()]
+            sources = {
+                (kind,): agenda.index.count(kind) for kind in self._desk.settings.source_kinds
+            }
+            opened = agenda.opened
+            plain = [
+                ("rollcall_unsettled_consumers", "Consumers being announced.", agenda.unsettled),
+                (
+                    "rollcall_failing_consumers",
+                    "Announced often, to no effect.",
+                    len(agenda.failing()),
+                ),
+                (
+                    "rollcall_oldest_unsettled_seconds",
+                    "Age of the oldest.",
+                    agenda.oldest(time.time()),
+                ),
+                ("rollcall_leader", "1 while this exporter may send.", self._is_leader()),
+                ("reloader_workqueue_depth", "Things to announce.", len(agenda)),
+            ]
+        yield from (GaugeMetricFamily(name, text, value) for name, text, value in plain)
+        yield CounterMetricFamily(
+            "reloader_workqueue_adds", "Things that became unsettled.", opened
+        )
+        counts = Counter(state for _, state in states)
+        yield _family(
+            "rollcall_consumers", "Consumers.", ["state"], {(s,): counts[s] for s in STATES}
+        )
+        yield _family(
+            "rollcall_consumer_state",
+            "1 for each consumer that is not current.",
+            ["namespace", "kind", "name", "state"],
+            {(*key, state): 1 for key, state in states if state != "current"},
+        )
+        yield _family("rollcall_sources", "Sources in scope.", ["kind"], sources)
+        up: dict[tuple[str, ...], float] = {}
+        for watch in self._watches.all:
+            if not (watch.resource.optional and watch.refusal):
+                labels = (watch.resource.plural, watch.namespace)
+                up[labels] = min(up.get(labels, 1), watch.up)
+        yield _family("rollcall_watch_up", "1 while a watch works.", ["resource", "namespace"], up)
+
+
+def _family(
+    name: str, text: str, labels: list[str], values: Mapping[Any, float]
+) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(name, text, labels=labels)
+    for label_values, value in values.items():
+        family.add_metric(label_values, value)
+    return family

@@ -1,0 +1,334 @@
+"""The exporter's picture of the cluster: who follows what, and what has been seen to happen.
+
+It holds no content and does no I/O. Times are passed in. `dirty` collects the workloads whose
+standing may have changed.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from core import kinds, namespaces, record
+from core.interest import NO_INTEREST, interest_of, recorded_sources
+from core.namespaces import Namespace
+from core.policy import policy_of
+from core.progress import Progress
+from core.settings import Settings
+from core.sources import ABSENT, SourceRef, Traits, Verb
+from core.workload import REPLACES, Workload, WorkloadKey
+from exporter.sightings import Consumer, Deploy, Link, Sighting, SourceState, precedes
+
+_MOST_VERSIONS = 8
+_MOST_TEMPLATES = 10
+# A record that lasted this long before it was reverted was not being fought over.
+_TRUCE_SECONDS = 3600
+_MISSING = SourceState()
+
+K = TypeVar("K")
+
+
+class Index:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.consumers: dict[WorkloadKey, Consumer] = {}
+        self.progress: dict[WorkloadKey, Progress] = {}
+        """Of every workload, since any may be named in rollcall/after."""
+        self.namespaces: dict[str, Namespace] = {}
+        self.dirty: set[WorkloadKey] = set()
+        self.unprimed: dict[SourceRef, None] = {}
+        """Sources with no fingerprint whose consumer has no entry to judge a change by."""
+        self.rolled: list[Workload] = []
+        self._sources: dict[str, dict[str, dict[str, SourceState]]] = defaultdict(dict)
+        self._watchers: dict[SourceRef, set[WorkloadKey]] = {}
+        self._searchers: dict[tuple[str, str], set[WorkloadKey]] = {}
+        self._lenders: dict[WorkloadKey, Workload] = {}
+        self._borrowers: dict[WorkloadKey, Workload] = {}
+        self._epochs = itertools.count(1)
+
+    def source(self, ref: SourceRef) -> SourceState:
+        return self._sources[ref.kind].get(ref.namespace, {}).get(ref.name, _MISSING)
+
+    def existing(self, kind: str, namespace: str = "") -> Iterator[SourceRef]:
+        spaces = self._sources[kind]
+        for space in [namespace] if namespace else spaces:
+            for name, state in spaces.get(space, {}).items():
+                if state.traits is not None:
+                    yield SourceRef(kind, space, name)
+
+    def count(self, kind: str) -> int:
+        return sum(map(len, self._sources[kind].values()))
+
+    def followers(self, ref: SourceRef) -> list[WorkloadKey]:
+        return [key for key in self._watchers.get(ref, ()) if ref in self.consumers[key].links]
+
+    def namespace(self, name: str) -> Namespace:
+        return self.namespaces.get(name) or namespaces.unknown(self.settings)
+
+    def put_source(
+        self,
+        ref: SourceRef,
+        seen: Sighting,
+        traits: Traits | None,
+        fingerprint: bytes | None = None,
+        verbs: Sequence[Verb] | None = None,
+    ) -> Verb | None:
+        """Notes a version, or with `traits` None a deletion. Returns what may have happened.
+
+        `verbs` overrides the guess that other content means an update.
+        """
+        state = self.source(ref)
+        version = ABSENT if traits is None else seen.version
+        if (state.version, state.traits) == (version, traits):
+            state.fingerprint = state.fingerprint or fingerprint
+            return None
+        if state is _MISSING:
+            state = SourceState()
+            self._sources[ref.kind].setdefault(ref.namespace, {})[ref.name] = state
+        old_traits, known = state.traits, None not in (state.fingerprint, fingerprint)
+        same = known and state.fingerprint == fingerprint
+        verb: Verb | None = "deleted" if traits is None else "created"
+        if traits is not None and old_traits is not None:
+            verb = None if same else "updated"
+        if verb:
+            state.epoch, state.aliases = next(self._epochs), ()
+            state.changed_at, state.changed_version = seen
+        elif ref in self._watchers:
+            state.aliases = (*state.aliases, state.version)[-_MOST_VERSIONS:]
+        state.version, state.traits = version, traits
+        if traits is not None:
+            state.fingerprint = fingerprint  # a deleted source keeps it, in case it comes back
+
+        followed_before = set(self.followers(ref))
+        if traits != old_traits:
+            self._reconsider(ref, seen.at)
+        for key in self.followers(ref):
+            consumer = self.consumers[key]
+            link = consumer.links[ref]
+            # An edit that makes a source followed is evidence only if its content surely changed.
+            if verb and (key in followed_before or known or verb == "created"):
+                returned_changed = verb == "created" and link.had_content and not same
+                happened = [verb] if verbs is None or verb != "updated" else list(verbs)
+                if returned_changed and key in followed_before:
+                    happened.insert(0, "updated")
+                self._note_change(consumer, ref, seen, happened, is_new=key not in followed_before)
+            if link.change:
+                link.late = (*link.late, version)[-_MOST_VERSIONS:]
+            link.had_content |= traits is not None
+            self.dirty.add(key)
+        self._drop_if_unused(ref)
+        return verb
+
+    def needs_priming(self, ref: SourceRef) -> bool:
+        state = self.source(ref)
+        if state.traits is None or state.fingerprint:
+            return False
+        followers = (self.consumers[key] for key in self.followers(ref))
+        return any(consumer.entry(ref) is None for consumer in followers)
+
+    def prime(self, ref: SourceRef, version: str, fingerprint: bytes) -> None:
+        if (state := self.source(ref)).version == version:
+            state.fingerprint = fingerprint
+
+    def put_namespace(self, name: str, found: Namespace | None, now: float) -> None:
+        before = self.namespace(name)
+        if found:
+            self.namespaces[name] = found
+        else:
+            self.namespaces.pop(name, None)
+        if before[1:] != self.namespace(name)[1:]:
+            for consumer in [c for key, c in self.consumers.items() if key.namespace == name]:
+                self._read_wishes(consumer)
+                self._resolve(consumer, Sighting(now, ""))
+
+    def put_workload(self, workload: Workload, now: float, live_since: float | None = None) -> None:
+        """`live_since` is None for a workload from a list, which says nothing about order."""
+        key, seen = workload.key, Sighting(now, workload.version)
+        if workload.template_from:
+            self._borrowers[key] = workload
+            workload = workload.borrowing(self._lenders.get(workload.template_from))
+        else:
+            self._borrowers.pop(key, None)
+        self._put(workload, seen, live_since)
+        if self.settings.is_argo_rollouts and workload.kind == kinds.DEPLOYMENT:
+            self._lenders[key] = workload
+            self._lend(key, seen, live_since)
+
+    def remove_workload(self, key: WorkloadKey, now: float) -> None:
+        self._forget(key)
+        self.progress.pop(key, None)
+        self._borrowers.pop(key, None)
+        if self._lenders.pop(key, None):
+            self._lend(key, Sighting(now, ""), None)
+
+    def _lend(self, lender: WorkloadKey, seen: Sighting, live_since: float | None) -> None:
+        for borrower in self._borrowers.values():
+            if borrower.template_from == lender:
+                self._put(borrower.borrowing(self._lenders.get(lender)), seen, live_since)
+
+    def _put(self, workload: Workload, seen: Sighting, live_since: float | None) -> None:
+        key = workload.key
+        self.progress[key] = workload.progress
+        self.dirty.add(key)
+        consumer = self.consumers.get(key)
+        if consumer and consumer.workload.uid != workload.uid:
+            self._forget(key)
+            consumer = None
+        old = consumer.workload if consumer else None
+        if consumer is None:
+            is_keeper = workload.kind == kinds.JOB and REPLACES in workload.annotations
+            if (
+                workload.record_text is None
+                and not is_keeper
+                and not interest_of(workload, self.settings)
+            ):
+                return
+            consumer = self.consumers[key] = Consumer(workload, templates=(workload.template,))
+        consumer.workload = workload
+        rolls_before = consumer.record.rolls if consumer.record else 0
+        record_changed = old is None or old.record_text != workload.record_text
+        if record_changed:
+            self._read_record(consumer, seen.at)
+        written = consumer.record
+        ours = written is not None and written.rolls > rolls_before
+        if written and ours and (old is not None or (live_since is not None and not written.uid)):
+            self.rolled.append(workload)
+        if old and old.template != workload.template:
+            is_new = not ours and workload.template not in consumer.templates
+            consumer.deploy = (
+                Deploy(seen, live_since) if is_new and live_since is not None else None
+            )
+            consumer.templates = (*consumer.templates, workload.template)[-_MOST_TEMPLATES:]
+        if old is None or _wishes(old) != _wishes(workload):
+            self._read_wishes(consumer)
+        elif not record_changed:
+            return
+        self._resolve(consumer, seen)
+        if old and not consumer.interest and workload.record_text is None and not workload.exempt:
+            self._forget(key)
+
+    def _read_record(self, consumer: Consumer, now: float) -> None:
+        workload, known = consumer.workload, consumer.record
+        try:
+            live, consumer.too_new = record.read(workload.record_text, workload.uid), False
+        except record.NewerRecordError:
+            consumer.record, consumer.record_lost, consumer.too_new = None, False, True
+            return
+        if known and (live is None or live.serial < known.serial):
+            if not consumer.record_lost:
+                lasted = now - consumer.record_seen_at > _TRUCE_SECONDS
+                consumer.reverts = 1 if lasted else consumer.reverts + 1
+            consumer.record_lost = True
+        else:
+            consumer.record, consumer.record_lost, consumer.record_seen_at = live, False, now
+
+    def _read_wishes(self, consumer: Consumer) -> None:
+        workload = consumer.workload
+        home = workload.key.namespace
+        namespace = self.namespace(home)
+        self._search(consumer, on=False)
+        consumer.in_scope = namespace.selected
+        consumer.interest = (
+            interest_of(workload, self.settings) if namespace.selected else NO_INTEREST
+        )
+        consumer.policy = policy_of(workload, namespace.annotations, self.settings)
+        self._search(consumer, on=True)
+        listed = (
+            ref for kind in consumer.interest.searched_kinds for ref in self.existing(kind, home)
+        )
+        self._watch(
+            consumer, filter(consumer.interest.may_follow, {*consumer.interest.named, *listed})
+        )
+
+    def _resolve(self, consumer: Consumer, seen: Sighting) -> None:
+        key, entries = consumer.workload.key, consumer.record.sources if consumer.record else {}
+        following = consumer.following = consumer.interest.resolve(
+            consumer.candidates,
+            recorded_sources(entries, key.namespace),
+            lambda ref: self.source(ref).traits,
+        )
+        consumer.links = {
+            ref: consumer.links.get(ref) or Link(seen, self.source(ref).traits is not None)
+            for ref in following.follows
+        }
+        if following.patterns:
+            present = (ref for ref in consumer.candidates if self.source(ref).traits is not None)
+            named = filter(consumer.interest.may_follow, consumer.interest.named)
+            self._watch(consumer, {*named, *present, *following.follows})
+        if not following and consumer.workload.record_text is None:
+            consumer.record, consumer.record_lost, consumer.reverts = None, False, 0
+        for ref in following.follows:
+            if consumer.entry(ref) is None and not self.source(ref).fingerprint:
+                self.unprimed[ref] = None
+        self.dirty.add(key)
+
+    def _reconsider(self, ref: SourceRef, now: float) -> None:
+        """A source came, went, or changed the labels or annotations that matching reads."""
+        for key in self._searchers.get((ref.kind, ref.namespace), ()):
+            consumer = self.consumers[key]
+            if ref not in consumer.candidates and consumer.interest.may_follow(ref):
+                self._watch(consumer, (*consumer.candidates, ref))
+        for key in list(self._watchers.get(ref, ())):
+            self._resolve(self.consumers[key], Sighting(now, ""))
+
+    def _note_change(
+        self,
+        consumer: Consumer,
+        ref: SourceRef,
+        seen: Sighting,
+        verbs: Sequence[Verb],
+        is_new: bool,
+    ) -> None:
+        link, follow = consumer.links[ref], consumer.following.follows[ref]
+        link.touched_at = seen.at
+        verb = next(filter(follow.rolls_on, verbs), None)
+        # Its pods already start with a change that was written first and merely arrived second.
+        if verb and link.change != "updated" and (is_new or not precedes(seen, link.since)):
+            link.change = verb
+
+    def _watch(self, consumer: Consumer, refs: Iterable[SourceRef]) -> None:
+        key, wanted, before = consumer.workload.key, set(refs), set(consumer.candidates)
+        consumer.candidates = tuple(wanted)
+        for ref in wanted - before:
+            self._watchers.setdefault(ref, set()).add(key)
+        for ref in before - wanted:
+            _discard(self._watchers, ref, key)
+            self._drop_if_unused(ref)
+
+    def _search(self, consumer: Consumer, on: bool) -> None:
+        key = consumer.workload.key
+        for kind in consumer.interest.searched_kinds:
+            if on:
+                self._searchers.setdefault((kind, key.namespace), set()).add(key)
+            else:
+                _discard(self._searchers, (kind, key.namespace), key)
+
+    def _forget(self, key: WorkloadKey) -> None:
+        self.dirty.add(key)
+        if consumer := self.consumers.pop(key, None):
+            self._search(consumer, on=False)
+            self._watch(consumer, ())
+
+    def _drop_if_unused(self, ref: SourceRef) -> None:
+        state = self.source(ref)
+        if state is not _MISSING and state.traits is None and ref not in self._watchers:
+            names = self._sources[ref.kind][ref.namespace]
+            del names[ref.name]
+            if not names:
+                del self._sources[ref.kind][ref.namespace]
+
+
+def _wishes(workload: Workload) -> object:
+    return (
+        workload.annotations,
+        workload.template_annotations,
+        workload.uses,
+        workload.labels,
+        workload.exempt,
+    )
+
+
+def _discard(groups: dict[K, set[WorkloadKey]], name: K, key: WorkloadKey) -> None:
+    groups[name].discard(key)
+    if not groups[name]:
+        del groups[name]

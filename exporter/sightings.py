@@ -1,0 +1,104 @@
+"""What the exporter remembers of sources and consumers, and how it orders what it saw."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from core.interest import NO_INTEREST, Following, Interest
+from core.policy import Policy
+from core.record import Entry, Record
+from core.sources import ABSENT, SourceRef, Traits, Verb
+from core.workload import Workload
+
+NEVER = float("-inf")
+# Two watches deliver writes that were milliseconds apart in either order. No pod starts this fast.
+_OVERTAKING_SECONDS = 0.25
+
+
+class Sighting(NamedTuple):
+    at: float
+    version: str
+
+
+def precedes(source: Sighting, workload: Sighting) -> bool:
+    """Whether the source was written before the workload.
+
+    The order of arrival decides. Kubernetes promises no order between the resourceVersions of two
+    kinds, though they have one wherever a single etcd holds both. So they only overrule it towards
+    a restart, or to settle a near tie.
+    """
+    if not (source.version.isdecimal() and workload.version.isdecimal()):
+        return source.at <= workload.at
+    earlier = int(source.version) < int(workload.version)
+    return earlier and source.at <= workload.at + _OVERTAKING_SECONDS
+
+
+@dataclass(slots=True)
+class SourceState:
+    """One for every source in scope, so it holds as little as it can."""
+
+    version: str = ABSENT
+    traits: Traits | None = None
+    """None while it does not exist."""
+    fingerprint: bytes | None = None
+    epoch: int = 0
+    """Changes whenever the content may have."""
+    changed_at: float = NEVER
+    changed_version: str = ""
+    aliases: tuple[str, ...] = ()
+    """Earlier versions that had this content."""
+
+    @property
+    def changed(self) -> Sighting:
+        return Sighting(self.changed_at, self.changed_version)
+
+
+@dataclass(slots=True)
+class Link:
+    """One consumer following one source."""
+
+    since: Sighting
+    had_content: bool
+    touched_at: float = NEVER
+    change: Verb | Literal[""] = ""
+    """Evidence, kept until the record shows that it was weighed."""
+    late: tuple[str, ...] = ()
+    """The versions that came with or after that change."""
+    matched: tuple[str, int] | None = None
+    """An entry's version, and the epoch in which it was known to be current."""
+
+
+class Deploy(NamedTuple):
+    """Someone else's new pod template."""
+
+    seen: Sighting
+    live_since: float
+    """Since when the workload watch had been caught up."""
+
+
+@dataclass(slots=True)
+class Consumer:
+    """A workload that asks for something, or still has a record."""
+
+    workload: Workload
+    interest: Interest = NO_INTEREST
+    following: Following = Following({}, (), "")  # noqa: RUF009 - frozen
+    policy: Policy = Policy()  # noqa: RUF009 - frozen
+    in_scope: bool = True
+    candidates: tuple[SourceRef, ...] = ()
+    """The sources whose creation, deletion or labels can change what it follows."""
+    links: dict[SourceRef, Link] = field(default_factory=dict)
+    record: Record | None = None
+    """The newest that was seen, whether or not the workload still has it."""
+    record_lost: bool = False
+    record_seen_at: float = NEVER
+    reverts: int = 0
+    too_new: bool = False
+    templates: tuple[str, ...] = ()
+    deploy: Deploy | None = None
+    told: object = None
+    """The last thing said that no record will acknowledge."""
+    finished_rolls: int = 0
+
+    def entry(self, ref: SourceRef) -> Entry | None:
+        label = ref.label(self.workload.key.namespace)
+        return self.record.sources.get(label) if self.record else None

@@ -1,0 +1,116 @@
+"""Which watches the settings call for, and in what order they start."""
+
+import threading
+
+from core import kinds
+from core.api import Api
+from core.errors import RollcallError
+from core.kinds import Resource
+from core.logs import fields, log
+from exporter.desk import Desk
+from exporter.feeds.mounts import ClassFeed, Mounts, StatusFeed
+from exporter.feeds.namespaces import NamespaceFeed, poll_for_ever
+from exporter.feeds.selections import SelectionFeed
+from exporter.feeds.sources import SourceFeed, prime_for_ever
+from exporter.feeds.workloads import WorkloadFeed
+from exporter.watch import Feed, Watch
+
+
+class Watches:
+    def __init__(self, api: Api, desk: Desk) -> None:
+        self.all: list[Watch] = []
+        self._api, self._desk, self._settings = api, desk, desk.settings
+        self._helpers = [threading.Thread(target=prime_for_ever, args=(api, desk), daemon=True)]
+        scopes = self._settings.namespaces or ("",)
+        first = [self._add_namespaces()]
+        needed = {scope: self._add_sources(scope) for scope in scopes}
+        if self._settings.webhook_url:
+            return
+        rules = {(rule.namespace, rule.name): rule for rule in self._settings.watcher_rules}
+        selections = [
+            self._add(rule.resource, rule.namespace, SelectionFeed(desk, rule))
+            for rule in rules.values()
+        ]
+        first += [watch.answered for watch in (*self.all, *selections)]
+        # A source that is not listed yet would look absent, and its listing like a creation.
+        for scope in scopes:
+            after = [*first, *(watch.listed for watch in needed[scope])]
+            for kind in self._settings.workload_kinds.values():
+                watch = self._add(kind, scope, WorkloadFeed(desk, scope, kind), after)
+                if kind == kinds.DEPLOYMENT and self._settings.is_argo_rollouts:
+                    after = [*after, watch.answered]  # a Rollout may borrow its pod template
+
+    def start(self) -> None:
+        for thread in (*self.all, *self._helpers):
+            thread.start()
+
+    @property
+    def stuck(self) -> list[str]:
+        dead = [thread.name for thread in self._helpers if not thread.is_alive()]
+        return dead + [watch.name for watch in self.all if watch.is_stuck]
+
+    def have_answered(self) -> bool:
+        """Whether the first lists are in, leaving aside namespaces whose sources are forbidden."""
+        forbidden = {w.namespace for w in self._refused() if w.resource in kinds.SOURCES.values()}
+        return all(
+            watch.answered.is_set()
+            or (watch.namespace in forbidden and watch.resource not in kinds.SOURCES.values())
+            for watch in self.all
+        )
+
+    def check_permissions(self) -> None:
+        """Some namespaces may be forbidden. A kind forbidden in all of them is a mistake."""
+        refused = self._refused()
+        for watch in refused:
+            resource, error = watch.resource, watch.refusal
+            everywhere = all(other in refused for other in self.all if other.resource == resource)
+            dispensable = resource == kinds.NAMESPACES and not self._settings.selects_namespaces
+            if everywhere and not dispensable:
+                raise RollcallError(f"cannot list {resource.plural}: {error}{_advice(resource)}")
+        for watch in refused:
+            about = fields(namespace=watch.namespace)
+            message = "%s are left out until they can be listed: %s"
+            log.warning(message, watch.resource.plural, watch.refusal, extra=about)
+
+    def _refused(self) -> list[Watch]:
+        return [watch for watch in self.all if watch.refusal and not watch.resource.optional]
+
+    def _add(
+        self, resource: Resource, scope: str, feed: Feed, after: list[threading.Event] | None = None
+    ) -> Watch:
+        watch = Watch(self._api, resource, scope, feed, self._settings.watch_timeout, after or ())
+        self.all.append(watch)
+        return watch
+
+    def _add_namespaces(self) -> threading.Event:
+        if not self._settings.namespaces:
+            return self._add(kinds.NAMESPACES, "", NamespaceFeed(self._desk, "")).answered
+        polled = threading.Event()
+        arguments = (self._api, self._desk, polled)
+        self._helpers.append(threading.Thread(target=poll_for_ever, args=arguments, daemon=True))
+        return polled
+
+    def _add_sources(self, scope: str) -> list[Watch]:
+        """Returns the watches that workloads cannot be judged without."""
+        needed = []
+        for kind in self._settings.source_kinds:
+            if kind == kinds.PROVIDER_CLASS:
+                mounts = Mounts()
+                statuses = self._add(
+                    kinds.MOUNT_STATUSES, scope, StatusFeed(self._desk, scope, mounts)
+                )
+                classes = ClassFeed(self._desk, scope, mounts)
+                self._add(kinds.SOURCES[kind], scope, classes, [statuses.answered])
+            else:
+                needed.append(
+                    self._add(kinds.SOURCES[kind], scope, SourceFeed(self._desk, scope, kind))
+                )
+        return needed
+
+
+def _advice(resource: Resource) -> str:
+    if resource in kinds.SOURCES.values():
+        return f"; grant it, or pass --namespaces or --resources-to-ignore={resource.plural}"
+    if resource in (kinds.JOB, kinds.CRON_JOB):
+        return f"; grant it, or pass --ignored-workload-types={resource.plural}"
+    return ""
