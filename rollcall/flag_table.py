@@ -1,0 +1,215 @@
+"""The flags that `handler`, `exporter` and `run` share. docs/flags.md is their reference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from core import alert_template, logs, selectors
+from core.interest import DIALECTS
+from core.settings import AnnotationNames
+from rollcall import flag_values as read
+from rollcall.flag_values import Texts
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    parse: Callable[[Texts], Any]
+    value: str
+    """What to call its value. Empty for a switch."""
+    help: str
+    variable: str = ""
+    """Another tool's variable that sets it too."""
+    field: str = ""
+    private: bool = False
+    """A credential, or of use to this process alone, so it is not published."""
+
+    @property
+    def target(self) -> str:
+        return self.field or self.name.lower().replace("-", "_")
+
+    @property
+    def own_variable(self) -> str:
+        return "ROLLCALL_" + self.name.upper().replace("-", "_")
+
+
+def _switch(name: str, text: str) -> Flag:
+    return Flag(name, read.boolean, "", text)
+
+
+def _rename(name: str, field: str) -> Flag:
+    default = getattr(AnnotationNames, field)
+    return Flag(name, read.annotation, "KEY", f"Use instead of {default}.", field=field)
+
+
+def _selector(given: Texts) -> selectors.Selector:
+    return selectors.parse_reloader(read.entries(given))
+
+
+def _template(given: Texts) -> str:
+    return alert_template.check(given[-1])
+
+
+FLAGS = (
+    Flag(
+        "dialects",
+        read.some_of(*DIALECTS),
+        "LIST",
+        "Whose annotations to read: reloader (default), kubepkg, wave.",
+    ),
+    _switch("auto-reload-all", "Follow every referenced source unless a workload opts out."),
+    _switch("track-keys", "Follow only the keys that pods use."),
+    _switch("wave-cross-namespace", "Let Wave's extras name other namespaces."),
+    Flag(
+        "resource-watcher-config",
+        read.text,
+        "FILE",
+        "Resource watcher's rules.",
+        "RESOURCE_WATCHER_CONFIG_PATH",
+        private=True,
+    ),
+    Flag("namespaces", read.namespaces, "LIST", "Watch only these.", "KUBERNETES_NAMESPACE"),
+    Flag("namespaces-to-ignore", read.namespaces, "LIST", "Watch all but these."),
+    Flag("namespace-selector", _selector, "SELECTOR", "Act only in namespaces with these labels."),
+    Flag(
+        "resource-label-selector", _selector, "SELECTOR", "Follow only sources with these labels."
+    ),
+    Flag(
+        "resources-to-ignore",
+        read.some_of("configmaps", "secrets"),
+        "KIND",
+        "configmaps or secrets.",
+    ),
+    Flag("ignored-workload-types", read.some_of("jobs", "cronjobs"), "LIST", "jobs, cronjobs."),
+    _switch("is-Argo-Rollouts", "Roll Argo Rollouts."),
+    _switch("enable-csi-integration", "Follow Secrets Store CSI rotation."),
+    _switch("knative-services", "Roll Knative Services."),
+    Flag(
+        "workload-kind",
+        read.custom_kinds,
+        "SPEC",
+        "Also roll [Kind=]group/version/plural[:path.to.template].",
+    ),
+    Flag(
+        "reload-strategy",
+        read.one_of("env-vars", "annotations"),
+        "NAME",
+        "env-vars (default) or annotations.",
+    ),
+    _switch("reload-on-create", "Roll when a source is created."),
+    _switch("reload-on-delete", "Roll when a source is deleted."),
+    _switch("plain-secret-hash", "Put Reloader's unkeyed hash of a Secret in the marker."),
+    Flag(
+        "quiet-period", read.seconds(0, 30), "TIME", "Wait for sources to be quiet this long (2s)."
+    ),
+    Flag(
+        "max-concurrent-rollouts",
+        read.number(0, 1000),
+        "N",
+        "Rollouts in progress at once (0: any number).",
+    ),
+    Flag("flap-limit", read.flap_limit, "N/TIME", "Rolls of one workload (20/10m; 0: any number)."),
+    _switch("dry-run", "Write nothing; log what would be done."),
+    Flag(
+        "webhook-url",
+        read.url,
+        "URL",
+        "Call this on each change, and restart nothing.",
+        private=True,
+    ),
+    Flag("alert-on-reload", read.enabled, "", "Send an alert for each roll.", "ALERT_ON_RELOAD"),
+    Flag(
+        "alert-webhook-url", read.url, "URL", "Where alerts go.", "ALERT_WEBHOOK_URL", private=True
+    ),
+    Flag(
+        "alert-webhook-proxy",
+        read.url,
+        "URL",
+        "A proxy for alerts.",
+        "ALERT_WEBHOOK_PROXY",
+        private=True,
+    ),
+    Flag("alert-sink", read.text, "NAME", "slack, teams or gchat; else plain text.", "ALERT_SINK"),
+    Flag(
+        "alert-additional-info",
+        read.text,
+        "TEXT",
+        "Put before each alert.",
+        "ALERT_ADDITIONAL_INFO",
+        private=True,
+    ),
+    Flag(
+        "alert-template",
+        _template,
+        "JSON",
+        "The body of an alert, with ${workload} and the like.",
+        private=True,
+    ),
+    _switch("emit-results", "Send a CloudEvent for each roll, deferral and failure."),
+    Flag("results-sink", read.url, "URL", "Where those go (K_SINK).", private=True),
+    _switch("forward-all", "Also announce sources that nobody follows."),
+    Flag(
+        "metrics-count-by-namespace",
+        read.enabled,
+        "",
+        "Count reloads by namespace too.",
+        "METRICS_COUNT_BY_NAMESPACE",
+    ),
+    Flag("log-format", read.text, "NAME", "text (default) or json.", private=True),
+    Flag(
+        "log-level",
+        read.one_of(*logs.LEVELS),
+        "NAME",
+        "debug, info (default), warning or error.",
+        private=True,
+    ),
+    Flag(
+        "audience",
+        read.text,
+        "NAME",
+        "Take only events with a token for this audience.",
+        private=True,
+    ),
+    Flag(
+        "allowed-senders",
+        read.entries,
+        "LIST",
+        "The users that may send; a trailing * matches the rest.",
+        private=True,
+    ),
+    Flag(
+        "token-file",
+        read.text,
+        "FILE",
+        "The bearer token to send, if it exists (/oidc/token).",
+        private=True,
+    ),
+    _switch("enable-ha", "Elect one exporter to send."),
+    Flag(
+        "lease-duration",
+        read.seconds(1, 600),
+        "TIME",
+        "How long a dead leader blocks the next (15s).",
+    ),
+    Flag(
+        "concurrency", read.number(1, 256), "N", "API requests, and events, in flight at once (8)."
+    ),
+    Flag(
+        "watch-timeout", read.seconds(1, 3600), "TIME", "Renew each watch within this time (60s)."
+    ),
+    Flag("kubeconfig", read.text, "FILE", "Instead of KUBECONFIG or ~/.kube/config.", private=True),
+    Flag("context", read.text, "NAME", "The kubeconfig context.", private=True),
+    _rename("auto-annotation", "auto"),
+    _rename("configmap-annotation", "configmap"),
+    _rename("secret-annotation", "secret"),
+    _rename("configmap-auto-annotation", "configmap_auto"),
+    _rename("secret-auto-annotation", "secret_auto"),
+    _rename("auto-search-annotation", "search"),
+    _rename("search-match-annotation", "match"),
+    _rename("ignore-annotation", "ignore"),
+    _rename("pause-deployment-annotation", "pause_period"),
+    _rename("pause-deployment-time-annotation", "paused_at"),
+    _switch("sync-after-restart", "No effect: changes during downtime are always caught."),
+    _switch("enable-pprof", "No effect: pprof is for Go programs."),
+    Flag("pprof-addr", read.text, "ADDRESS", "No effect: pprof is for Go programs."),
+)

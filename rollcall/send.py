@@ -1,0 +1,117 @@
+"""`rollcall send`: posts one event, as a person would with curl, and prints what came of it."""
+
+import json
+from typing import Any, get_args
+
+import click
+
+from core import credentials, events, kinds, values
+from core.errors import RollcallError, quoted
+from core.events import Event
+from core.logs import one_line
+from core.sink import Sink, check_url
+from core.sources import SourceRef, Verb
+
+_SOURCE_WORDS = {"cm": kinds.CONFIGMAP, "spc": kinds.PROVIDER_CLASS} | {
+    word: kind for kind, resource in kinds.SOURCES.items() for word in (kind, resource.plural)
+}
+_COLOURS = {"rolled": "green", "deferred": "yellow", "failed": "red"}
+
+
+@click.command()
+@click.argument("target", metavar="KIND/NAME")
+@click.option("-n", "--namespace", help="By default the kubeconfig context's.")
+@click.option("--context", default="", help="The kubeconfig context to take the namespace from.")
+@click.option(
+    "--sink",
+    "--url",
+    envvar=["ROLLCALL_SINK", "K_SINK"],
+    default="http://127.0.0.1:8080",
+    metavar="URL",
+    show_default=True,
+    help="A handler, or a Broker.",
+)
+@click.option("--change", type=click.Choice(get_args(Verb)), default="updated", help="Of a source.")
+@click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing.")
+@click.option("--token-file", type=click.Path(exists=True), help="For a handler with --audience.")
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+def send(
+    target: str,
+    namespace: str | None,
+    context: str,
+    sink: str,
+    change: Verb,
+    dry_run: bool,
+    token_file: str | None,
+    output: str,
+) -> int:
+    """Post an event about a source, a workload or a namespace.
+
+    \b
+      rollcall send configmap/app -n shop
+      rollcall send deployment/web -n shop --dry-run
+      rollcall send namespace/shop
+    """
+    event = _event(target, namespace, context, change)
+    try:
+        url = check_url(sink)
+    except ValueError as error:
+        raise RollcallError(f"--sink: {error}") from None
+    url += ("&" if "?" in url else "?") + "report=true"
+    extensions = {events.DRY_RUN: "true"} if dry_run else {}
+    answer = Sink(url, "/rollcall/send", token_file or "").send(event, extensions)
+    if not answer.status:
+        raise RollcallError(f"cannot reach the handler: {answer.cause}; is --sink right?")
+    if not answer.accepted:
+        raise RollcallError(f"the event was refused with {answer.cause}")
+    report = _report(answer.body)
+    if output == "json":
+        click.echo(json.dumps(report, indent=2))
+    else:
+        _show(event, report)
+    return int(any(outcome.get("action") == "failed" for outcome in report["workloads"]))
+
+
+def _event(target: str, namespace: str | None, context: str, change: Verb) -> Event:
+    word, _, name = target.partition("/")
+    if not word or not values.is_name(name):
+        raise RollcallError(f"{quoted(target)} is not KIND/NAME, such as configmap/app")
+    if word.lower() in ("namespace", "namespaces", "ns"):
+        return Event(events.NAMESPACE_SYNC, name)
+    namespace = namespace or _default_namespace(context)
+    if kind := _SOURCE_WORDS.get(word.lower()):
+        return events.about_source(SourceRef(kind, namespace, name), change)
+    return Event(events.WORKLOAD_CHANGED, f"{namespace}/{word.lower()}/{name}")
+
+
+def _default_namespace(context: str) -> str:
+    try:
+        return credentials.load(context=context).namespace
+    except RollcallError as error:
+        raise RollcallError(f"pass -n, since {error}") from None
+
+
+def _report(body: bytes) -> dict[str, Any]:
+    try:
+        report = json.loads(body)
+    except ValueError:
+        report = None
+    if isinstance(kinds.dig(report, "workloads"), list):
+        return dict(report)
+    return {"workloads": [], "note": "accepted, with no report: a Broker gives none"}
+
+
+def _show(event: Event, report: dict[str, Any]) -> None:
+    dry_run = " (dry run: nothing was written)" if report.get("dryRun") else ""
+    click.echo(f"{event.type} {event.subject}{dry_run}")
+    width = max((len(outcome["workload"]) for outcome in report["workloads"]), default=0)
+    for outcome in report["workloads"]:
+        action = click.style(f"{outcome['action']:10}", fg=_COLOURS.get(outcome["action"]))
+        until = f", until {outcome['until']}" if "until" in outcome else ""
+        click.echo(
+            f"  {outcome['workload']:{width}}  {action} {one_line(outcome['reason'])}{until}"
+        )
+        for warning in outcome.get("warnings", ()):
+            click.echo(f"    warning: {one_line(warning)}")
+    if "note" in report:
+        click.echo(f"  {one_line(report['note'])}")
