@@ -77,7 +77,9 @@ def timed_hold(
 
 def order_hold(key: WorkloadKey, policy: Policy, peers: Peers) -> Hold | None:
     if cycle := _cycle(key, policy.after, peers):
-        return Hold(AFTER_CYCLE, "rollcall/after is a cycle: " + " > ".join(k.label for k in cycle))
+        return Hold(
+            AFTER_CYCLE, "rollcall/after is a cycle: " + " after ".join(k.label for k in cycle)
+        )
     for predecessor in policy.after:
         peer, name = peers(predecessor), predecessor.label
         if peer is None:
