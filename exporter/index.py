@@ -204,7 +204,8 @@ class Index:
         elif not record_changed:
             return
         self._resolve(consumer, seen)
-        if old and not consumer.interest and workload.record_text is None and not workload.exempt:
+        opted_out = consumer.in_scope and not consumer.interest and not workload.exempt
+        if opted_out and workload.record_text is None:
             self._forget(key)
 
     def _read_record(self, consumer: Consumer, now: float) -> None:

@@ -84,7 +84,7 @@ def _present(
     case: Case, follow: Follow, source: Source, entry: Entry | None
 ) -> tuple[Entry, Change | None]:
     if source.ref.kind == kinds.PROVIDER_CLASS:
-        new, change = _by_mounts(source, entry)
+        new, change = _by_mounts(case, source, entry)
     elif source.ref.kind == kinds.SELECTION:
         new, change = _by_members(follow, source, entry)
     else:
@@ -150,7 +150,7 @@ def _by_content(
     return new, Change(source.ref, "updated", keys)
 
 
-def _by_mounts(source: Source, entry: Entry | None) -> tuple[Entry, Change | None]:
+def _by_mounts(case: Case, source: Source, entry: Entry | None) -> tuple[Entry, Change | None]:
     """Pods disagree while a rotation spreads, and each roll brings new ones to ask."""
     shown = [digests.mount_digest(mount) for mount in source.mounts]
     if entry is None or entry.digest in ("", DELETED):
@@ -158,7 +158,10 @@ def _by_mounts(source: Source, entry: Entry | None) -> tuple[Entry, Change | Non
         others = _others(shown, latest)
         return Entry(source.version, latest, previous=others, mixed=bool(others)), None
     unknown = [digest for digest in shown if digest not in (entry.digest, *entry.previous)]
-    all_went_back = shown and entry.digest not in shown and not entry.mixed
+    # While pods disagree, the roll may just have ended the only one that showed the new content.
+    seen = case.seen(source.ref)
+    rotated = seen is not None and (seen.change, seen.version) == ("updated", source.version)
+    all_went_back = shown and entry.digest not in shown and (rotated or not entry.mixed)
     current = unknown[-1] if unknown else shown[-1] if all_went_back else entry.digest
     changed = current != entry.digest
     new = Entry(
