@@ -1,6 +1,7 @@
 """Reads Resource watcher's YAML file. A mistake is reported with its line and its path."""
 
 import difflib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn, TypeVar
@@ -12,7 +13,7 @@ from core.errors import RollcallError, quoted
 from core.selectors import Selector
 from core.watcher_rules import DEFAULT_ANNOTATION, WatchAction, WatchRule
 
-_RESOURCES = {**{k: kinds.SOURCES[k] for k in (kinds.SECRET, kinds.CONFIGMAP)}, "pod": kinds.PODS}
+_RESOURCES = (kinds.SOURCES[kinds.SECRET], kinds.SOURCES[kinds.CONFIGMAP], kinds.PODS)
 _VERBS = {"watchAdd": "created", "watchUpdate": "updated", "watchDelete": "deleted"}
 _TOP = ("debug", "namespace", "leaseName", "watchedResourceList")
 _RULE = ("kind", "namespace", "labelSelectors", "fieldSelectors", *_VERBS, "actionList")
@@ -24,7 +25,16 @@ _ACTION = (
         for name in ("Kind", "Namespace", "FieldSelectors", "LabelsSelectors", "AnnotationName")
     ),
 )
-_DEPLOYMENT_FIELDS = ("metadata.name", "metadata.namespace")
+_COMMON_FIELDS = ("metadata.name", "metadata.namespace")
+# The API server refuses any other, and would do so only once the watch starts.
+_MORE_FIELDS = {
+    "Secret": ("type",),
+    "Pod": (
+        *("spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName"),
+        *("spec.hostNetwork", "status.phase", "status.podIP", "status.nominatedNodeName"),
+    ),
+}
+_FIELD_TERM = re.compile(r"\s*([\w.]+)\s*(==|!=|=)\s*([\w.:/-]*)\s*", re.ASCII)
 _MOST_ITEMS = 1000
 
 T = TypeVar("T")
@@ -90,6 +100,17 @@ class _Place:
         except ValueError as error:
             self.fail(str(error))
 
+    def field_selector(self, kind: str) -> str:
+        known, terms = (*_COMMON_FIELDS, *_MORE_FIELDS.get(kind, ())), []
+        for item in self.items():
+            for text in filter(str.strip, item.text("").split(",")):
+                if not (term := _FIELD_TERM.fullmatch(text)):
+                    item.fail(f"{quoted(text)} is not a field selector such as metadata.name=app")
+                if term[1] not in known:
+                    item.fail(f"a {kind} cannot be selected by {term[1]}; use {', '.join(known)}")
+                terms.append("".join(term.groups()))
+        return ",".join(terms)
+
     def _child(self, node: yaml.Node | None, step: str) -> "_Place":
         return _Place(self.file, node, (self.path + step).lstrip("."), self.line)
 
@@ -120,15 +141,12 @@ def parse(content: bytes, file: str) -> tuple[WatchRule, ...]:
 def _rule(place: _Place) -> WatchRule:
     given = place.fields(_RULE)
     switch = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
-    field_selectors = (
-        item.checked(lambda text: "=" in text, "a field selector such as metadata.name=app")
-        for item in given["fieldSelectors"].items()
-    )
+    resource = given["kind"].choice({resource.kind: resource for resource in _RESOURCES})
     return WatchRule(
-        given["kind"].choice({resource.kind: resource for resource in _RESOURCES.values()}),
+        resource,
         given["namespace"].checked(values.is_namespace, "the name of one namespace"),
         given["labelSelectors"].selector().text,
-        ",".join(field_selectors),
+        given["fieldSelectors"].field_selector(resource.kind),
         frozenset(
             verb
             for name, verb in _VERBS.items()
@@ -142,14 +160,10 @@ def _action(place: _Place) -> WatchAction:
     given = {name.removeprefix(_TARGET): part for name, part in place.fields(_ACTION).items()}
     given["actionType"].choice({"ANNOTATE_WITH_TIMESTAMP": True})
     given["Kind"].choice({"DEPLOYMENT_POD_TEMPLATE": True})
-    fields = given["FieldSelectors"].selector()
-    for term in fields.terms:
-        if term.key not in _DEPLOYMENT_FIELDS or term.operator not in ("=", "==", "!="):
-            known = " or ".join(f"{name}=" for name in _DEPLOYMENT_FIELDS)
-            given["FieldSelectors"].fail(f"Deployments can only be selected by {known}")
+    given["FieldSelectors"].field_selector(kinds.DEPLOYMENT.kind)
     return WatchAction(
         given["Namespace"].checked(values.is_namespace, "the name of one namespace"),
         given["LabelsSelectors"].selector(),
-        fields,
+        given["FieldSelectors"].selector(),
         given["AnnotationName"].checked(values.is_key, "an annotation key", DEFAULT_ANNOTATION),
     )

@@ -27,6 +27,12 @@ class SelectionFeed(BaseFeed[str, str]):
         with desk.updating() as agenda:
             self._publish(agenda, time.time(), [])
 
+    def missed_deletions(self, identities: Iterable[str]) -> None:
+        """Ends every list. The first is published whole, since each version hashes all members."""
+        super().missed_deletions(identities)
+        with self._desk.updating() as agenda:
+            self._publish(agenda, time.time(), [])
+
     def _known(self, agenda: Agenda) -> Iterable[str]:
         return self._members
 
@@ -38,9 +44,9 @@ class SelectionFeed(BaseFeed[str, str]):
         old = self._members.pop(identity, None)
         if value:
             self._members[identity] = value
-        if old != value:
+        if old != value and not arrival.is_first:
             verb: Verb = "deleted" if value is None else "updated" if old else "created"
-            self._publish(agenda, arrival.seen.at, [] if arrival.is_first else [verb])
+            self._publish(agenda, arrival.seen.at, [verb])
 
     def _publish(self, agenda: Agenda, now: float, verbs: list[Verb]) -> None:
         version = sources.members_version(self._members)
