@@ -7,12 +7,15 @@ from collections.abc import Iterator
 import msgspec
 
 from core import kinds, record
-from core.api import Api, ApiError
+from core.api import METADATA_LIST, Api, ApiError
 from core.errors import RollcallError
 from core.kinds import Json, dig, strings_in
 from core.record import Record
 from core.sources import short_hash
 from core.workload import REPLACEMENT, REPLACES
+
+RUN_FOR = "rollcall/run-for"
+"""A label on a CronJob's Job: the roll and the versions of the sources that it was started for."""
 
 _GENERATED_LABELS = {
     prefix + name
@@ -28,18 +31,25 @@ class _Kept(msgspec.Struct):
 
 
 def run_name(cron_job: str, roll_id: str) -> str:
-    return f"{cron_job[:50].rstrip('.')}-{roll_id}"
+    """Short enough for an Indexed Job, whose pods add their index to it in a host name."""
+    return f"{cron_job[:44].rstrip('.')}-{roll_id}"
 
 
-def start(api: Api, cron_job: Json, template: Json, roll_id: str) -> None:
+def start(api: Api, cron_job: Json, template: Json, written: Record, roll_id: str) -> None:
     owner, blueprint = cron_job["metadata"], cron_job["spec"]["jobTemplate"]
+    # A handler that started this run, and then lost the record to one with older content, named
+    # it after the roll before.
+    earlier = {"labelSelector": f"{RUN_FOR}={_run_for(written, written.rolls - 1)}"}
+    if any(api.items(kinds.JOB, owner["namespace"], earlier, METADATA_LIST)):
+        return
+    labels = strings_in(blueprint, "metadata", "labels")
     annotations = strings_in(blueprint, "metadata", "annotations")
     reference = {"apiVersion": kinds.CRON_JOB.api_version, "kind": kinds.CRON_JOB.kind}
     reference |= {"name": owner["name"], "uid": owner["uid"]}
     job = {
         "metadata": {
             "name": run_name(owner["name"], roll_id),
-            "labels": strings_in(blueprint, "metadata", "labels"),
+            "labels": labels | {RUN_FOR: _run_for(written, written.rolls)},
             "annotations": annotations | {"cronjob.kubernetes.io/instantiate": "manual"},
             "ownerReferences": [{**reference, "controller": True}],
         },
@@ -59,6 +69,9 @@ def replace(api: Api, job: Json, template: Json, written: Record) -> Json | None
     new = _replacement(job, template, written)
     with _unless_it_exists():  # the name is checked last, after validation and admission
         api.create(kinds.JOB, namespace, new, dry_run=True)
+    # A Job that someone has deleted must not come back, nor one they have edited lose the edit.
+    if _identity(api.get(kinds.JOB, namespace, name)) != _identity(job):
+        raise ApiError(409, f"the Job {name} keeps changing", "Conflict")
     pod_spec = new["spec"]["template"].pop("spec")
     kept = msgspec.json.encode(_Kept(uid, new["metadata"], new["spec"])).decode()
     keeper = {
@@ -98,15 +111,24 @@ def finish_replacing(api: Api, keeper: Json) -> Json | None:
     return created
 
 
+def _run_for(written: Record, roll: int) -> str:
+    sources = sorted((name, e.version, e.digest) for name, e in written.sources.items())
+    return short_hash(repr((written.uid, roll, sources)))
+
+
+def _identity(job: Json | None) -> list[object]:
+    fields = ("uid", "generation", "deletionTimestamp", "labels", "annotations")
+    return [dig(job, "metadata", field) for field in fields]
+
+
 def _keeper_name(name: str, uid: str) -> str:
     return f"{name[:40].rstrip('.')}-rollcall-{short_hash(f'{name} {uid}')}"
 
 
 def _replacement(job: Json, template: Json, written: Record) -> Json:
     old = job["metadata"]
-    metadata = {
-        field: old[field] for field in ("name", "labels", "ownerReferences") if field in old
-    }
+    carried_over = ("name", "labels", "ownerReferences", "finalizers")
+    metadata = {field: old[field] for field in carried_over if field in old}
     metadata["annotations"] = strings_in(old, "annotations") | {
         record.ANNOTATION: record.write(written)
     }

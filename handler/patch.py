@@ -12,10 +12,10 @@ _ANNOTATIONS = "/metadata/annotations"
 
 
 def for_decision(kind: Kind, found: Json, decision: Decision, now: float) -> list[Json]:
-    """A CronJob's template, and one that a Rollout borrows, are not part of this patch."""
+    """A CronJob's template is not part of this patch: only its Job is marked."""
     text = record.write(decision.record) if decision.record else None
     operations = conditions(found, record.ANNOTATION) + annotate(found, record.ANNOTATION, text)
-    if decision.method == "mark" and decision.template and dig(found, *kind.template):
+    if decision.method == "mark" and decision.template:
         operations += for_template(kind, found, decision.template)
     if decision.method == "restart-at":
         # Argo restarts the pods older than this, and only when the value changes.

@@ -4,16 +4,13 @@ from core import kinds, record, workload
 from core.api import Api, ApiError
 from core.dialects import kubepkg
 from core.errors import RollcallError
-from core.interest import interest_of
 from core.kinds import Json, dig
 from core.logs import log
 from core.settings import Settings
-from handler import jobs, patch
+from handler import borrowed, jobs, patch
 from handler.case import Case
 from handler.decision import Decision
 from handler.reader import Live
-
-ROLLED_FOR = "rollcall/rolled-for"
 
 
 class WouldRollError(RollcallError):
@@ -29,10 +26,11 @@ def write(
         if decision.method == "replace-job":
             return jobs.replace(api, live.object, decision.template, decision.record)
         if decision.method == "start-job":
-            jobs.start(api, live.object, decision.template, decision.roll_id)
-        elif live.lender:
-            _mark_lender(api, settings, live.lender, decision)
-    operations = patch.for_decision(kind, live.object, decision, now)
+            jobs.start(api, live.object, decision.template, decision.record, decision.roll_id)
+    own_part = decision
+    if live.workload.template_from and decision.method in ("mark", "restart-at"):
+        own_part = borrowed.roll(api, settings, live.lender, case, decision)
+    operations = patch.for_decision(kind, live.object, own_part, now)
     if decision.method in ("", "evict") and kind != kinds.CRON_JOB:
         _rehearse(api, live, operations)
     written = api.patch(kind, key.namespace, key.name, operations)
@@ -49,19 +47,6 @@ def _rehearse(api: Api, live: Live, operations: list[Json]) -> None:
             f"a mutating webhook would change the pod template if {record.ANNOTATION} were "
             "written, so it is not; changes still roll this workload while the exporter runs"
         )
-
-
-def _mark_lender(api: Api, settings: Settings, lender: Live, decision: Decision) -> None:
-    """Two objects cannot share a patch, so the Deployment notes which roll it was marked for."""
-    own = interest_of(lender.workload, settings)
-    if all(own.may_follow(change.source) for change in decision.changes):
-        return  # the Deployment is a consumer itself, and its roll is the Rollout's
-    found, key = lender.object, lender.workload.key
-    if decision.template and dig(found, "metadata", "annotations", ROLLED_FOR) != decision.roll_id:
-        operations = patch.conditions(found, ROLLED_FOR)
-        operations += patch.annotate(found, ROLLED_FOR, decision.roll_id)
-        operations += patch.for_template(kinds.DEPLOYMENT, found, decision.template)
-        api.patch(kinds.DEPLOYMENT, key.namespace, key.name, operations)
 
 
 def _write_back_hashes(api: Api, case: Case, decision: Decision) -> None:

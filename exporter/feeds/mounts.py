@@ -26,6 +26,13 @@ class Mounts:
         self.class_of: dict[_Status, SourceRef] = {}
         self.shown: dict[SourceRef, dict[_Status, str]] = {}
 
+    def is_rotation(self, status: _Status, ref: SourceRef, content: str) -> bool:
+        """A pod's mount has changed, or a new pod's is like no other's."""
+        shown = self.shown.get(ref, {})
+        if status in shown:
+            return shown[status] != content
+        return bool(shown) and content not in shown.values()
+
     def publish(
         self, agenda: Agenda, ref: SourceRef, traits: Traits | None, arrival: Arrival, rotated: bool
     ) -> Sequence[WorkloadKey] | None:
@@ -77,7 +84,7 @@ class StatusFeed(BaseFeed[_Status, _Shown]):
         self, agenda: Agenda, identity: _Status, value: _Shown | None, arrival: Arrival
     ) -> Sequence[WorkloadKey] | None:
         mounts, result = self._mounts, None
-        before = set(mounts.shown.get(value[0], {}).values()) if value else set()
+        rotated = bool(value and not arrival.is_first and mounts.is_rotation(identity, *value))
         if old := mounts.class_of.pop(identity, None):
             del mounts.shown[old][identity]
             if not mounts.shown[old]:
@@ -87,6 +94,6 @@ class StatusFeed(BaseFeed[_Status, _Shown]):
             mounts.shown.setdefault(value[0], {})[identity] = value[1]
         for ref in filter(None, {old, value[0] if value else None}):
             if (traits := agenda.index.source(ref).traits) is not None:
-                rotated = bool(value and ref == value[0] and before and value[1] not in before)
-                result = mounts.publish(agenda, ref, traits, arrival, rotated)
+                is_its_class = value is not None and ref == value[0]
+                result = mounts.publish(agenda, ref, traits, arrival, rotated and is_its_class)
         return result
