@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from pathlib import Path
 
 import click
 
@@ -15,12 +16,27 @@ _COMMANDS = {
     "exporter": "rollcall.serve",
     "demo": __name__,
     "send": "rollcall.send",
+    "status": "rollcall.views.status",
+    "explain": "rollcall.views.explain",
+    "lint": "rollcall.lint.command",
 }
+_TAKE_A_VALUE = ("-n", "--namespace", "-o", "--output", "--context", "--kubeconfig")
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """As with kubectl, options may come before the command, and `-n=shop` is `-n shop`."""
+        args = [word.replace("=", "", 1) if word[:3] in ("-n=", "-o=") else word for word in args]
+        for at, word in enumerate(args):
+            if word in ("-h", "--help", "--version"):
+                break
+            if not word.startswith("-") and (at == 0 or args[at - 1] not in _TAKE_A_VALUE):
+                args = [word, *args[:at], *args[at + 1 :]]
+                break
+        return super().parse_args(ctx, args)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
@@ -46,8 +62,10 @@ def demo(keep: bool) -> None:
 
 def main() -> None:
     """Exits with 2 for a mistake in the command line, and 1 for any other error."""
+    as_plugin = Path(sys.argv[0]).stem == "kubectl-rollcall"
+    name = "kubectl rollcall" if as_plugin else "rollcall"
     try:
-        sys.exit(rollcall.main(standalone_mode=False))
+        sys.exit(rollcall.main(prog_name=name, standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(2)

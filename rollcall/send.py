@@ -1,26 +1,24 @@
 """`rollcall send`: posts one event, as a person would with curl, and prints what came of it."""
 
 import json
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 import click
 
-from core import credentials, events, kinds, values
-from core.errors import RollcallError, quoted
+from core import credentials, events, kinds
+from core.errors import RollcallError
 from core.events import Event
 from core.logs import one_line
 from core.sink import Sink, check_url
 from core.sources import SourceRef, Verb
-
-_SOURCE_WORDS = {"cm": kinds.CONFIGMAP, "spc": kinds.PROVIDER_CLASS} | {
-    word: kind for kind, resource in kinds.SOURCES.items() for word in (kind, resource.plural)
-}
-_COLOURS = {"rolled": "green", "deferred": "yellow", "failed": "red"}
+from rollcall import targets, terminal
 
 
 @click.command()
-@click.argument("target", metavar="KIND/NAME")
-@click.option("-n", "--namespace", help="By default the kubeconfig context's.")
+@click.argument("target", metavar="KIND/NAME", nargs=-1, required=True)
+@terminal.namespace_option
+@click.option("--kubeconfig", default="", metavar="FILE", help="To take the namespace from.")
 @click.option("--context", default="", help="The kubeconfig context to take the namespace from.")
 @click.option(
     "--sink",
@@ -34,10 +32,11 @@ _COLOURS = {"rolled": "green", "deferred": "yellow", "failed": "red"}
 @click.option("--change", type=click.Choice(get_args(Verb)), default="updated", help="Of a source.")
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing.")
 @click.option("--token-file", type=click.Path(exists=True), help="For a handler with --audience.")
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@terminal.output_option
 def send(
-    target: str,
+    target: Sequence[str],
     namespace: str | None,
+    kubeconfig: str,
     context: str,
     sink: str,
     change: Verb,
@@ -52,7 +51,7 @@ def send(
       rollcall send deployment/web -n shop --dry-run
       rollcall send namespace/shop
     """
-    event = _event(target, namespace, context, change)
+    event = _event(target, lambda: namespace or _default_namespace(kubeconfig, context), change)
     try:
         url = check_url(sink)
     except ValueError as error:
@@ -66,27 +65,25 @@ def send(
         raise RollcallError(f"the event was refused with {answer.cause}")
     report = _report(answer.body)
     if output == "json":
-        click.echo(json.dumps(report, indent=2))
+        terminal.show_json(report)
     else:
         _show(event, report)
     return int(any(outcome.get("action") == "failed" for outcome in report["workloads"]))
 
 
-def _event(target: str, namespace: str | None, context: str, change: Verb) -> Event:
-    word, _, name = target.partition("/")
-    if not word or not values.is_name(name):
-        raise RollcallError(f"{quoted(target)} is not KIND/NAME, such as configmap/app")
-    if word.lower() in ("namespace", "namespaces", "ns"):
+def _event(target: Sequence[str], namespace: Callable[[], str], change: Verb) -> Event:
+    word, name = targets.split(target)
+    if word in ("namespace", "namespaces", "ns"):
         return Event(events.NAMESPACE_SYNC, name)
-    namespace = namespace or _default_namespace(context)
-    if kind := _SOURCE_WORDS.get(word.lower()):
-        return events.about_source(SourceRef(kind, namespace, name), change)
-    return Event(events.WORKLOAD_CHANGED, f"{namespace}/{word.lower()}/{name}")
+    home = targets.namespace(namespace())
+    if kind := targets.source_kind(word):
+        return events.about_source(SourceRef(kind, home, name), change)
+    return Event(events.WORKLOAD_CHANGED, f"{home}/{word}/{name}")
 
 
-def _default_namespace(context: str) -> str:
+def _default_namespace(kubeconfig: str, context: str) -> str:
     try:
-        return credentials.load(context=context).namespace
+        return credentials.load(kubeconfig, context).namespace
     except RollcallError as error:
         raise RollcallError(f"pass -n, since {error}") from None
 
@@ -106,7 +103,7 @@ def _show(event: Event, report: dict[str, Any]) -> None:
     click.echo(f"{event.type} {event.subject}{dry_run}")
     width = max((len(outcome["workload"]) for outcome in report["workloads"]), default=0)
     for outcome in report["workloads"]:
-        action = click.style(f"{outcome['action']:10}", fg=_COLOURS.get(outcome["action"]))
+        action = terminal.coloured(outcome["action"]) + " " * (10 - len(outcome["action"]))
         until = f", until {outcome['until']}" if "until" in outcome else ""
         click.echo(
             f"  {outcome['workload']:{width}}  {action} {one_line(outcome['reason'])}{until}"

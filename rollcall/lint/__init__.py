@@ -1,0 +1,1 @@
+"""`rollcall lint`: mistakes in annotations. `rollcall explain` uses the same checks."""

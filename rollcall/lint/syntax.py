@@ -1,0 +1,86 @@
+"""Values that are refused, and values that are taken to mean something else."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from core import kinds, patterns, values
+from core.dialects import kubepkg, wave
+from core.errors import quoted
+from core.interest import DIALECTS
+from core.policy import policy_of
+from core.settings import Settings
+from core.workload import Workload
+from rollcall.lint.vocabulary import Term
+
+Remark = tuple[str, str]
+"""The name of a check, and a message."""
+
+_GLOB_STAR = re.compile(r"(?<=[a-z0-9-])(?<!\\[a-z])\*")
+_NEVER_IN_A_NAME = re.compile(r"[\s;\"'/]|^[\w.-]*[A-Z_][\w.-]*$")
+_SWITCH_WORDS = ("true", "false", "yes", "enabled")
+_CHOICES = {
+    "true": ("true", "false"),
+    "enabled": ("enabled", "disabled"),
+    "strategy": ("rollout", "restart"),
+}
+
+
+def remarks(
+    key: str, text: str, term: Term, workload: Workload, settings: Settings
+) -> Iterator[Remark]:
+    is_list = term.syntax in ("patterns", "names") or (term.syntax == "own" and term.source_kind)
+    if not text.strip():
+        if is_list and term.opts_in:
+            yield "invalid-value", f"{key} is empty, so it follows nothing"
+    elif is_list and text.strip().lower() in _SWITCH_WORDS:
+        message = f"{key} takes names, so this means a source named {quoted(text)}"
+        if term.syntax == "patterns":
+            auto = settings.annotations.typed_auto(term.source_kind)
+            message += f'; to follow all that the pods use, write {auto}: "true"'
+        yield "switch-for-names", message
+    elif term.syntax == "patterns":
+        yield from _patterns(key, text, term, workload)
+    elif term.syntax == "names":
+        for name in values.items(text):
+            if not values.is_name(name):
+                yield "invalid-value", f"{key} takes exact names, and {quoted(name)} is not one"
+    elif term.syntax == "own":
+        for problem in _own_problems(key, text, term, workload, settings):
+            yield "invalid-value", problem
+    elif term.syntax == "boolean":
+        if values.go_bool(text) is None:
+            yield "invalid-value", f'{key}: {quoted(text)} counts as "false"; write "true"'
+    elif text not in (choices := _CHOICES[term.syntax]):
+        spelled = " or ".join(f'"{choice}"' for choice in choices)
+        yield "invalid-value", f"{key}: {quoted(text)} has no effect; write exactly {spelled}"
+
+
+def _patterns(key: str, text: str, term: Term, workload: Workload) -> Iterator[Remark]:
+    for problem in patterns.parse(text).problems:
+        yield "invalid-value", f"{key}: {problem}"
+    other = kinds.SECRET if term.source_kind == kinds.CONFIGMAP else kinds.CONFIGMAP
+    for entry in patterns.entries(text):
+        about = f"{key}: {quoted(entry)}"
+        if patterns.parse(entry).problems:
+            continue
+        if _NEVER_IN_A_NAME.search(entry):
+            advice = "names are lower-case, have no namespace, and are separated by commas"
+            yield "invalid-value", f"{about} can match nothing: {advice}"
+        elif _GLOB_STAR.search(entry):
+            pattern = re.sub(r"^\*", ".*", _GLOB_STAR.sub(".*", entry))
+            cause = "is read as a regular expression, where * repeats the character before it"
+            yield "glob", f"{about} {cause}; write {quoted(pattern)}"
+        elif (other, entry) in workload.uses and (term.source_kind, entry) not in workload.uses:
+            yield "wrong-source-kind", f"{about} is a {kinds.SOURCES[other].kind} in these pods"
+
+
+def _own_problems(
+    key: str, text: str, term: Term, workload: Workload, settings: Settings
+) -> list[str]:
+    """What the handler would warn of, if this were the workload's only annotation."""
+    alone = replace(workload, annotations={wave.OPT_IN: "true", key: text}, template_annotations={})
+    if term.dialect in (wave.NAME, kubepkg.NAME):
+        request = DIALECTS[term.dialect](alone, settings)
+        return list(request.problems) if request else []
+    return list(policy_of(alone, {}, settings).problems)

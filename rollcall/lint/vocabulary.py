@@ -1,0 +1,102 @@
+"""Every annotation that Rollcall reads: where it belongs, and what a misspelt one stands for."""
+
+import difflib
+import re
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Literal
+
+from core import kinds, policy, record, workload
+from core.dialects import kubepkg, reloader, wave
+from core.kinds import Kind
+from core.settings import AnnotationNames
+from core.sources import KUBEPKG_SWITCH
+from handler import kube_events
+
+Place = Literal["workload", "template", "source", "namespace"]
+Syntax = Literal["boolean", "true", "patterns", "names", "enabled", "strategy", "own"]
+
+_FAMILY = re.compile(
+    r"reload.*stakater|stakater.*reload|^rollcall(\.[\w.]+)?/|reload\.octohelm\.tech|^wave\.pusher\."
+)
+_TYPO = 0.88
+
+
+@dataclass(frozen=True)
+class Term:
+    places: tuple[Place, ...]
+    syntax: Syntax = "own"
+    """`own`: the rule that reads it reports a malformed value itself."""
+    dialect: str = ""
+    opts_in: bool = False
+    source_kind: str = ""
+    only_on: tuple[Kind, ...] = ()
+
+
+@cache
+def terms(names: AnnotationNames) -> dict[str, Term]:
+    own: tuple[Place, ...] = ("workload",)
+    either: tuple[Place, ...] = ("workload", "template")
+    found = {
+        names.auto: Term(either, "boolean", reloader.NAME, opts_in=True),
+        names.search: Term(either, "true", reloader.NAME, opts_in=True),
+        names.match: Term(("source",), "true", reloader.NAME),
+        names.ignore: Term(("source",), "true", reloader.NAME),
+        names.pause_period: Term(either, only_on=(kinds.DEPLOYMENT,)),
+        names.rollout_strategy: Term(own, "strategy", only_on=(kinds.ROLLOUT,)),
+        KUBEPKG_SWITCH: Term(("source",), "enabled", kubepkg.NAME),
+        wave.OPT_IN: Term(own, "true", wave.NAME, opts_in=True, only_on=kinds.APPS),
+    }
+    for kind in kinds.SOURCES:
+        found[names.named(kind)] = Term(either, "patterns", reloader.NAME, True, kind)
+        found[names.typed_auto(kind)] = Term(either, "boolean", reloader.NAME, True, kind)
+        found[names.exclude(kind)] = Term(either, "names", reloader.NAME)
+    for kind, key in kubepkg.LISTS.items():
+        found[key] = Term(own, "own", kubepkg.NAME, True, kind, kinds.APPS)
+    for kind, key in wave.EXTRAS.items():
+        found[key] = Term(own, "own", wave.NAME, False, kind, kinds.APPS)
+    for key in (policy.TRACK_KEYS, policy.DELAY, policy.MAX_DELAY, policy.AFTER, policy.ACTION):
+        found[key] = Term(own)
+    for key in policy.ON_NAMESPACES:
+        found[key] = Term(("workload", "namespace"))
+    return found
+
+
+def is_written_by_a_tool(key: str, names: AnnotationNames) -> bool:
+    return key in (
+        record.ANNOTATION,
+        workload.REPLACES,
+        workload.REPLACEMENT,
+        kube_events.STATE,
+        names.paused_at,
+        reloader.LAST_RELOADED_FROM,
+        kubepkg.SOURCE_HASH,
+        wave.CONFIG_HASH,
+        "reloader.stakater.com/meta-info",
+        "rollcall/rolled-for",
+        "rollcall/rollouts",
+        "rollcall/run-for",
+        "wave.pusher.com/scheduling-disabled",
+    )
+
+
+def is_in_the_family(key: str) -> bool:
+    """Its prefix is one that only Rollcall, or a tool that it stands in for, has a use for."""
+    return bool(_FAMILY.search(key.lower()))
+
+
+@lru_cache(maxsize=4096)
+def meant(key: str, names: AnnotationNames) -> str | None:
+    """The annotation that an unknown key resembles."""
+    known, text = terms(names), key.strip().lower()[:300]
+    if not is_in_the_family(text):
+        return next(iter(difflib.get_close_matches(text, known, 1, _TYPO)), None)
+    # The long shared prefixes make all keys alike, so the last part has to be close as well.
+    last = _last_part(text)
+    alike = [k for k in known if difflib.get_close_matches(last, [_last_part(k)], 1, 0.7)]
+    found = difflib.get_close_matches(text, alike, 1, 0.5)
+    return next(iter(found or difflib.get_close_matches(text, known, 1, 0.93)), None)
+
+
+def _last_part(key: str) -> str:
+    return re.split(r"[./]", key)[-1]

@@ -1,0 +1,43 @@
+"""KIND/NAME on a command line, in the spellings that kubectl takes and prints."""
+
+from collections.abc import Sequence
+
+import click
+
+from core import kinds, values
+from core.errors import quoted
+from core.kinds import Kind
+from core.settings import Settings
+
+_SOURCE_WORDS = {"cm": kinds.CONFIGMAP, "spc": kinds.PROVIDER_CLASS} | {
+    word: kind for kind, resource in kinds.SOURCES.items() for word in (kind, resource.plural)
+}
+
+
+def split(words: Sequence[str]) -> tuple[str, str]:
+    """The kind and the name in `deployment/web`, `deployment web` or `deployment.apps/web`."""
+    word, _, name = "/".join(words).partition("/")
+    if not word or not values.is_name(name):
+        raise click.UsageError(f"{quoted(' '.join(words))} is not KIND/NAME, such as configmap/app")
+    return word.lower().partition(".")[0], name
+
+
+def namespace(name: str) -> str:
+    if not values.is_namespace(name):
+        raise click.UsageError(f"{quoted(name)} is not the name of a namespace")
+    return name
+
+
+def source_kind(word: str) -> str | None:
+    return _SOURCE_WORDS.get(word)
+
+
+def workload_kind(word: str, settings: Settings) -> Kind:
+    """Also one that the settings leave out, so that this can be explained."""
+    known = (*settings.workload_kind, *kinds.BUILT_IN)
+    if kind := next((kind for kind in known if kind.answers_to(word)), None):
+        return kind
+    raise click.UsageError(
+        f"{quoted(word)} is not a kind that Rollcall restarts: those are "
+        f"{', '.join(kind.slug for kind in known)}, and what --workload-kind adds"
+    )

@@ -1,0 +1,1 @@
+"""`rollcall status` and `rollcall explain`: the handler's rules, applied without writing."""

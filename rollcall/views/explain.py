@@ -1,0 +1,144 @@
+"""`rollcall explain`: what follows what, by which rule, and why not."""
+
+from collections.abc import Sequence
+
+import click
+
+from core import values
+from core.follow import Follow
+from core.kinds import Json
+from core.sources import SourceRef
+from core.workload import WorkloadKey
+from rollcall import flags, targets, terminal
+from rollcall.views import reasons, session
+from rollcall.views.reasons import AboutSource, AboutWorkload
+from rollcall.views.standing import Followed
+
+_EXISTENCE = {True: "", False: " (it does not exist)", None: " (you may not read it)"}
+
+
+@click.command(cls=flags.Command)
+@click.argument("words", metavar="KIND/NAME", nargs=-1, required=True)
+@terminal.namespace_option
+@terminal.output_option
+@session.home_option
+@click.pass_context
+def explain(
+    ctx: click.Context, words: Sequence[str], namespace: str | None, output: str, home: str | None
+) -> None:
+    """Say what follows what, by which rule, and why not.
+
+    \b
+      rollcall explain deployment/web -n shop    what it follows
+      rollcall explain secret/db -n shop         what a change would restart
+
+    It judges with the installed Rollcall's settings. Any flag of `rollcall run` overrides them.
+    """
+    word, name = targets.split(words)
+    survey, namespace = session.begin(ctx, home, namespace)
+    if kind := targets.source_kind(word):
+        ref = SourceRef(kind, namespace, name)
+        source = reasons.about_source(survey, ref)
+        report = _source_report(ref, source)
+        if output == "text":
+            _show_source(ref, source)
+    else:
+        live = survey.one_workload(targets.workload_kind(word, survey.settings), namespace, name)
+        workload = reasons.about_workload(survey, live)
+        report = _workload_report(live.workload.key, workload)
+        if output == "text":
+            _show_workload(live.workload.key, workload)
+    if output == "json":
+        terminal.show_json(report | session.report(survey))
+    else:
+        terminal.say(err=True)
+        session.show_footer(survey)
+
+
+flags.add_to(explain, hidden=True)
+
+
+def _workload_report(key: WorkloadKey, about: AboutWorkload) -> Json:
+    return {
+        **(about.standing.report() if about.standing else key._asdict()),
+        **({} if about.standing else {"state": None, "follows": []}),
+        "whyNot": about.why_not or None,
+        "onChange": about.on_change.report() if about.on_change else None,
+        "notFollowed": [{"source": k, "reason": why} for k, why in about.not_followed.items()],
+        "warnings": about.problems,
+    }
+
+
+def _source_report(ref: SourceRef, about: AboutSource) -> Json:
+    return {
+        **ref._asdict(),
+        "exists": about.exists,
+        "whyNot": about.why_not or None,
+        "consumers": [
+            {
+                "workload": label,
+                "state": one.standing.state.name,
+                "unverified": one.standing.unverified,
+                "rule": one.follow.rule,
+                "keys": one.follow.keys,
+                "onChange": one.on_change.report(),
+            }
+            for label, one in about.consumers.items()
+        ],
+        "notFollowing": [{"workload": k, "reason": why} for k, why in about.not_following.items()],
+        "warnings": about.problems,
+    }
+
+
+def _show_workload(key: WorkloadKey, about: AboutWorkload) -> None:
+    standing = about.standing
+    facts = [["Workload:", f"{key.label} in {key.namespace}"]]
+    if standing is None:
+        facts.append(["Follows:", f"nothing, since {about.why_not}"])
+    else:
+        facts.append(["State:", standing.word])
+        facts += [["Because:", standing.detail]] if standing.detail else []
+        record = standing.case.record if standing.case else None
+        if record and record.rolled_at:
+            last = values.rfc3339(record.rolled_at)
+            facts.append(["Restarts:", f"{record.rolls}, the last at {last}"])
+    facts += [["On a change:", str(about.on_change)]] if about.on_change else []
+    terminal.show_table(facts)
+    if standing:
+        rows = [
+            [label, one.follow.rule, _keys(one.follow), _condition(one)]
+            for label, one in standing.followed.items()
+        ]
+        _section("Follows", rows, ["SOURCE", "RULE", "KEYS", "SINCE RECORDED"])
+        _section("Not verified", [[text] for text in standing.unverified])
+    _section("Does not follow", list(about.not_followed.items()))
+    _section("Warnings", [[text] for text in about.problems])
+
+
+def _show_source(ref: SourceRef, about: AboutSource) -> None:
+    facts = [["Source:", f"{ref.kind}/{ref.name} in {ref.namespace}{_EXISTENCE[about.exists]}"]]
+    if not about.consumers:
+        facts.append(["Followed by:", "nothing" + (about.why_not and f", since {about.why_not}")])
+    terminal.show_table(facts)
+    rows = [
+        [label, one.standing.word, one.follow.rule, _keys(one.follow), str(one.on_change)]
+        for label, one in about.consumers.items()
+    ]
+    _section("Followed by", rows, ["WORKLOAD", "STATE", "RULE", "KEYS", "ON A CHANGE"])
+    _section("Not followed by", list(about.not_following.items()))
+    _section("Warnings", [[text] for text in about.problems])
+
+
+def _section(title: str, rows: Sequence[Sequence[str]], header: Sequence[str] = ()) -> None:
+    if rows:
+        terminal.say()
+        terminal.say(f"{title}:")
+        terminal.show_table([header, *rows] if header else rows, indent="  ")
+
+
+def _keys(follow: Follow) -> str:
+    return "all" if follow.keys is None else ",".join(follow.keys) or "none"
+
+
+def _condition(followed: Followed) -> str:
+    return "does not exist" if followed.condition == "absent" else followed.condition

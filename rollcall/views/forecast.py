@@ -1,0 +1,99 @@
+"""What a change would do: the handler's own decision, on a change that is made up."""
+
+import dataclasses
+import time
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from core import record, values
+from core.api import ApiError
+from core.events import Hint, Seen
+from core.holds import Peer
+from core.kinds import Json
+from core.sources import Source, SourceRef, Verb
+from core.workload import WorkloadKey
+from handler.case import Case
+from handler.decide import decide
+from handler.reader import Live
+from handler.surroundings import LiveSurroundings
+from rollcall.views.standing import standing_of
+from rollcall.views.survey import Survey
+
+_VERBS: tuple[Verb, ...] = ("updated", "created", "deleted")
+_METHODS = {
+    "mark": "a rollout, by a change to its pod template",
+    "restart-at": "a restart through spec.restartAt",
+    "evict": "its pods are evicted one at a time",
+    "start-job": "a Job is started from it",
+    "replace-job": "the Job is deleted and created again",
+}
+
+
+class Forecast(NamedTuple):
+    outcome: str
+    """restarts, waits, notifies or nothing."""
+    detail: str
+    until: float | None = None
+
+    def __str__(self) -> str:
+        until = f", until {values.rfc3339(self.until)}" if self.until else ""
+        return f"{self.outcome}: {self.detail}{until}"
+
+    def report(self) -> Json:
+        return self._asdict() | {"until": values.rfc3339(self.until) if self.until else None}
+
+
+def forecast(survey: Survey, live: Live, case: Case, ref: SourceRef) -> Forecast:
+    """If the content that the workload follows in `ref` changed now."""
+    made_up = {
+        one: Source(one, "", data=dict.fromkeys(f.use.required_keys if f.use else (), b""))
+        if one == ref or one in survey.hidden or case.sources[one]
+        else None
+        for one, f in case.following.follows.items()
+    }
+    verb = next(filter(case.following.follows[ref].rolls_on, _VERBS), _VERBS[0])
+    before = case.record or record.blank(case.workload.uid)
+    trial = dataclasses.replace(
+        case,
+        sources=made_up,
+        record=replace(before, sources={}, pending=None, patterns="", before=""),
+        hint=Hint(str(case.workload.key), "", {case.label(ref): Seen("", verb)}),
+    )
+    decision = decide(trial, _Surroundings(survey, live, ref), survey.settings, time.time())
+    if decision.hold:
+        return Forecast("waits", decision.hold.detail, decision.hold.until)
+    if decision.action == "notified":
+        return Forecast("notifies", "its action is notify, so nothing restarts")
+    if not decision.method:
+        return Forecast("nothing", "it is suspended" if case.suspended else decision.reason)
+    progress = live.workload.progress
+    stale = decision.method == "mark" and progress.phase == "stale"
+    return Forecast("restarts", _METHODS[decision.method] + (f", but {progress.detail}" * stale))
+
+
+class _Surroundings(LiveSurroundings):
+    def __init__(self, survey: Survey, live: Live, changed: SourceRef) -> None:
+        super().__init__(survey, live)
+        self._survey, self._changed = survey, changed
+
+    def peer(self, key: WorkloadKey) -> Peer | None:
+        live = self._survey.workload(key)
+        if live is None:
+            return None
+        standing = standing_of(self._survey, live)
+        if standing is None or standing.case is None:
+            return Peer(live.workload.progress)
+        policy, follows = standing.case.policy, standing.case.following.follows
+        owes = self._changed in follows or standing.state.name == "waiting"
+        return Peer(live.workload.progress, policy.after, owes and policy.action != "notify")
+
+    def is_forbidden_to_start(self, roll_id: str) -> bool:
+        try:
+            return super().is_forbidden_to_start(roll_id)
+        except ApiError as error:
+            self._survey.notes.add(f"an active Job would go unnoticed: {error}")
+            return False
+
+    def pod_ages(self) -> dict[str, float]:
+        return {}

@@ -1,0 +1,196 @@
+"""Reads a cluster for a person, who may be allowed less than the handler is.
+
+Sources are listed as metadata, once for each namespace. Content is read only when asked for.
+"""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from core import kinds, namespaces, sources
+from core.api import METADATA, METADATA_LIST, Api, ApiError
+from core.digests import Key
+from core.errors import RollcallError
+from core.kinds import Json, Kind, Resource, dig
+from core.namespaces import Namespace
+from core.sources import Source, SourceRef
+from handler import keyring
+from handler.case import Keys
+from handler.keyring import Keyring
+from handler.reader import Live, Reader
+from handler.scope import Scope
+from rollcall.views.installation import Installation
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_BY_METADATA = (kinds.CONFIGMAP, kinds.SECRET)
+_OUR_WARNINGS = {"fieldSelector": "type=Warning,source=rollcall"}
+THROWAWAY_KEYS = Keys(Key(secrets.token_bytes(32)))
+"""Lets digests be computed where none is compared or kept."""
+
+
+class ReadOnlyApi(Api):
+    def request(self, method: str, *args: Any, **options: Any) -> bytes:
+        if method != "GET":
+            raise RollcallError(f"this command only reads, yet was about to send a {method}")
+        return super().request(method, *args, **options)
+
+
+class _NoKeyring(Keyring):
+    """Most runs compare no Secret, and should not touch the key."""
+
+    def for_secrets(self, wanted: set[str], create: bool) -> Keys:
+        return THROWAWAY_KEYS
+
+    def for_seals(self, create: bool) -> Keys:
+        return THROWAWAY_KEYS
+
+
+class Survey(Reader):
+    """Its ConfigMaps and Secrets have no content, and one that may not be read seems absent."""
+
+    def __init__(self, api: Api, installation: Installation) -> None:
+        settings = installation.settings
+        super().__init__(api, settings, _NoKeyring(api), Scope(api, settings), read_only=True)
+        self.installation = installation
+        self.hidden: set[SourceRef] = set()
+        """Sources that this user may not read."""
+        self.unlisted: set[tuple[str, str]] = set()
+        """The kinds of source, each with a namespace, that this user may not list."""
+        self.notes: set[str] = set()
+        self.complete = True
+        """No kind of workload had to be left out."""
+
+    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        with ThreadPoolExecutor(self.settings.concurrency) as pool:
+            return list(pool.map(work, items))
+
+    def all_workloads(self, namespace: str) -> list[Live]:
+        """Of every namespace in scope, when `namespace` is empty."""
+        places = [namespace] if namespace else self.settings.namespaces or [""]
+        wanted = [(kind, at) for at in places for kind in self.settings.workload_kinds.values()]
+        listed = self.each(lambda one: _allowed(lambda: self.workloads(*one)), wanted)
+        refused = [one for one, found in zip(wanted, listed, strict=True) if found is None]
+        if len(refused) == sum(not kind.optional for kind, _ in wanted):
+            raise RollcallError(f"you may not list workloads in {namespace or 'all namespaces'}")
+        for kind, at in refused:
+            self.notes.add(f"you may not list {kind.plural} in {at or 'all namespaces'}")
+            self.complete = False
+        found = (live for some in listed for live in some or ())
+        return sorted(found, key=lambda live: live.workload.key)
+
+    def one_workload(self, kind: Kind, namespace: str, name: str) -> Live:
+        found = self.api.get(kind, namespace, name)
+        if found is None:
+            raise RollcallError(f"there is no {kind.slug}/{name} in the namespace {namespace}")
+        return self.live(kind, found)
+
+    def namespace(self, name: str, version: str = "") -> Namespace:
+        found = self.namespace_object(name)
+        return namespaces.project(found, self.settings) if found else Namespace("", True, {})
+
+    def namespace_object(self, name: str) -> Json | None:
+        """None when it may not be read."""
+
+        def read() -> Json | None:
+            found = _allowed(lambda: [self.api.get(kinds.NAMESPACES, "", name)])
+            if found is None:
+                unknown = "whether it has a freeze or a window"
+                unknown += ", or is selected" if self.settings.selects_namespaces else ""
+                self.notes.add(f"you may not read the namespace {name}, to see {unknown}")
+                return None
+            if found[0] is None:
+                raise RollcallError(f"there is no namespace {name}")
+            return found[0]
+
+        return self._once(("namespace object", name), read)
+
+    def out_of_scope(self, namespace: str) -> str:
+        """Why Rollcall does nothing in this namespace, if that is so."""
+        settings = self.settings
+        if settings.covers(namespace):
+            if not settings.selects_namespaces or self.namespace(namespace).selected:
+                return ""
+            why = f"its labels do not match --namespace-selector={settings.namespace_selector.text}"
+        elif settings.namespaces:
+            why = f"Rollcall watches only --namespaces={','.join(settings.namespaces)}"
+        else:
+            why = "it is in --namespaces-to-ignore"
+        return f"the namespace {namespace} is out of scope: {why}"
+
+    def source(self, ref: SourceRef) -> Source | None:
+        if ref.kind not in _BY_METADATA:
+            return self.content(ref)
+        listed = self._listing(ref.kind, ref.namespace)
+        if listed is not None:
+            return listed.get(ref.name)
+        found = self.source_metadata(ref)
+        return sources.from_object(ref, found, self.settings) if found else None
+
+    def source_metadata(self, ref: SourceRef) -> Json | None:
+        def read() -> Json | None:
+            return self.api.get(kinds.SOURCES[ref.kind], ref.namespace, ref.name, METADATA)
+
+        return self._once(("metadata", ref), lambda: self._unless_hidden(ref, read))
+
+    def content(self, ref: SourceRef) -> Source | None:
+        return self._unless_hidden(ref, lambda: Reader.source(self, ref))
+
+    def keys(self) -> Keys | str:
+        """The installation's key, or why it is not to be had."""
+
+        def read() -> Keys | str:
+            home = self.installation.namespace
+            found = Keyring(self.api, home).for_seals(create=False)
+            return found if found.current else f"the key Secret {home}/{keyring.NAME} is unreadable"
+
+        return self._once("keys", read)
+
+    def warnings(self, namespace: str, uid: str) -> Sequence[Json]:
+        """Rollcall's Warning Events on one workload, oldest first."""
+
+        def read() -> dict[str, list[Json]]:
+            listed = _allowed(lambda: list(self.api.items(kinds.EVENTS, namespace, _OUR_WARNINGS)))
+            if listed is None:
+                self.notes.add(f"you may not list Events in {namespace}, so failures may not show")
+            by_uid = defaultdict(list)
+            for event in sorted(listed or (), key=lambda event: event.get("lastTimestamp") or ""):
+                by_uid[dig(event, "involvedObject", "uid")].append(event)
+            return by_uid
+
+        return self._once(("events", namespace), read).get(uid, ())
+
+    def _names(self, resource: Resource, namespace: str) -> list[str]:
+        kind = next(kind for kind, known in kinds.SOURCES.items() if known == resource)
+        return list(self._listing(kind, namespace) or ())
+
+    def _listing(self, kind: str, namespace: str) -> dict[str, Source] | None:
+        def read() -> dict[str, Source]:
+            listed = {}
+            for found in self._listed(kinds.SOURCES[kind], namespace, METADATA_LIST):
+                ref = SourceRef(kind, namespace, found["metadata"]["name"])
+                listed[ref.name] = sources.from_object(ref, found, self.settings)
+            return listed
+
+        listed = self._once(("listing", kind, namespace), lambda: _allowed(read))
+        if listed is None:
+            self.unlisted.add((kind, namespace))
+        return listed
+
+    def _unless_hidden(self, ref: SourceRef, read: Callable[[], T | None]) -> T | None:
+        found = _allowed(lambda: [read()])
+        if found is None:
+            self.hidden.add(ref)
+        return found[0] if found else None
+
+
+def _allowed(read: Callable[[], T]) -> T | None:
+    try:
+        return read()
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
