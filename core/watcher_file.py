@@ -36,6 +36,7 @@ _MORE_FIELDS = {
 }
 _FIELD_TERM = re.compile(r"\s*([\w.]+)\s*(==|!=|=)\s*([\w.:/-]*)\s*", re.ASCII)
 _MOST_ITEMS = 1000
+_NO_BREAK_SPACE = "\u00a0".encode()
 
 T = TypeVar("T")
 
@@ -131,7 +132,11 @@ def parse(content: bytes, file: str) -> tuple[WatchRule, ...]:
         return tuple(map(_rule, first.fields(_TOP)["watchedResourceList"].items()))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise RollcallError(f"{file}:{line}: not valid YAML: {error.problem}") from None
+        problem = error.problem
+        before, found, _ = content.partition(_NO_BREAK_SPACE)
+        if found and (its_line := len((before + found).splitlines())) <= line:
+            problem = f"{problem}; line {its_line} has a no-break space, which YAML takes for text"
+        raise RollcallError(f"{file}:{line}: not valid YAML: {problem}") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise RollcallError(f"{file}: not valid YAML: {' '.join(str(error).split())}") from None
     except RecursionError:

@@ -79,6 +79,7 @@ def test_utf_16():
         ("(web, api)", "(web", r"27: .* is not a selector"),
         ("plugins-changed-at", "a/b", r"28: .* is not an annotation key"),
         ("    watchAdd", "\twatchAdd", r"8: not valid YAML"),
+        ("kind: Secret", "kind:\u00a0Secret", r"5: not valid YAML: .* line 4 has a no-break space"),
         (SAMPLE, "", r"1: the file: expected a mapping"),
     ],
     ids=lambda text: text[:24],
