@@ -58,6 +58,8 @@ def parse(text: str) -> NameList:
 def _problem(entry: str) -> str:
     if len(entry) > limits.PATTERN_LENGTH:
         return f"the limit for a pattern is {limits.PATTERN_LENGTH} characters"
+    if " " in entry and all(map(values.is_name, entry.split())):
+        return "names are separated by commas, not spaces"
     try:
         _compiled(entry)
     except ValueError as error:
