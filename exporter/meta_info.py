@@ -25,7 +25,7 @@ def publish(api: Api, settings: Settings, extra: Mapping[str, str]) -> None:
     build |= {
         "releaseVersion": __version__,
         "commitHash": "",
-        "commitTime": "",
+        "commitTime": "0001-01-01T00:00:00Z",  # Go's readers refuse an empty time
         "edition": "rollcall",
     }
     deployment = {"name": os.environ.get("RELOADER_DEPLOYMENT_NAME", ""), "namespace": namespace}

@@ -13,6 +13,15 @@ from core.sink import Answer
 from core.workload import Workload, WorkloadKey
 from exporter.agenda import Announcement
 
+# Reloader's, since a query may name one with `le`.
+_QUICK = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+_BUCKETS = {
+    "reloader_action_latency_seconds": (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
+    "reloader_reconcile_duration_seconds": (*_QUICK, 10),
+    "reloader_workqueue_latency_seconds": _QUICK,
+    "rest_client_request_duration_seconds": (0.001, 0.01, 0.05, 0.1, 0.5, 1, 5, 10, 30),
+}
+
 
 class _ByNamespace(Collector):
     """Reloader's name does not end in _total, which prometheus_client would add to a counter."""
@@ -119,4 +128,6 @@ class Metrics:
         return prometheus.Counter(name, description, labels, registry=self.registry)
 
     def _histogram(self, name: str, description: str, *labels: str) -> prometheus.Histogram:
-        return prometheus.Histogram(name, description, labels, registry=self.registry)
+        return prometheus.Histogram(
+            name, description, labels, registry=self.registry, buckets=_BUCKETS[name]
+        )
