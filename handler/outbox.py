@@ -66,8 +66,9 @@ def poster(url: str, proxy: str = "") -> Callable[[bytes, str], str]:
         pool = urllib3.ProxyManager(
             proxy, proxy_headers=headers, retries=False, timeout=_POST_SECONDS
         )
-    login = urllib3.util.parse_url(url).auth
-    fixed = urllib3.make_headers(basic_auth=unquote(login)) if login else {}
+    parsed = urllib3.util.parse_url(url)
+    fixed = urllib3.make_headers(basic_auth=unquote(parsed.auth)) if parsed.auth else {}
+    url = parsed._replace(auth=None).url  # or a proxy would get the login in the request line
 
     def post(body: bytes, content_type: str) -> str:
         headers = fixed | {"Content-Type": content_type}
