@@ -1,0 +1,125 @@
+"""The real exporter and handler, less their threads, sockets and clocks."""
+
+import math
+from unittest import mock
+
+import msgspec
+
+from core import kinds
+from core.api import JSON, METADATA_LIST
+from core.digests import Key
+from core.errors import RollcallError
+from core.workload import WorkloadKey, project
+from exporter.agenda import Agenda
+from exporter.feeds import sources
+from exporter.feeds.base import Arrival
+from exporter.index import Index
+from exporter.sightings import Sighting
+from handler import reconcile, targets
+from handler.case import Keys
+from handler.reader import Reader
+from handler.receive import receive
+from handler.scope import Scope
+from tests.model.server import NAMESPACE, Paused, SteppedApi
+
+SOURCE_KINDS = {"configmaps": kinds.CONFIGMAP, "secrets": kinds.SECRET}
+WORKLOAD_KINDS = {"deployments": "deployment", "statefulsets": "statefulset"}
+WATCHED = (*SOURCE_KINDS, *WORKLOAD_KINDS)
+
+
+class Exporter:
+    """Each kind has a watch of its own, which moves only when told to."""
+
+    def __init__(self, server, settings, clock):
+        self._server, self._settings, self._clock = server, settings, clock
+        self.index = Index(settings)
+        self.agenda = Agenda(self.index)
+        self._position, self._live_since, self._names = {}, {}, {}
+        for plural in WATCHED:
+            self.list(plural)
+
+    def list(self, plural):
+        is_first = plural not in self._position
+        found = {item["metadata"]["name"]: item for item in self._server.items(plural)}
+        gone = dict.fromkeys(sorted(self._names.setdefault(plural, set()) - found.keys()))
+        for name, item in (found | gone).items():
+            seen = Sighting(self._clock(), item["metadata"]["resourceVersion"] if item else "")
+            self._take_in(plural, name, item, Arrival(seen, None, is_first))
+        self._position[plural] = len(self._server.log[plural])
+        self._live_since[plural] = -math.inf if is_first else self._clock() + 2
+
+    def unseen(self, plural):
+        return self._server.log[plural][self._position[plural] :]
+
+    def watch(self, plural, count=None):
+        for name, item, version in self.unseen(plural)[:count]:
+            arrival = Arrival(Sighting(self._clock(), version), self._live_since[plural])
+            self._take_in(plural, name, item, arrival)
+            self._position[plural] += 1
+
+    def prime(self):
+        for ref in sorted(self.index.unprimed):
+            item = self._server.get(kinds.SOURCES[ref.kind].plural, ref.name)
+            if item and self.index.needs_priming(ref):
+                _, version, (_, fingerprint) = self._read(ref.kind, item, JSON)
+                self.index.prime(ref, version, fingerprint)
+        self.index.unprimed.clear()
+
+    def consumer(self, plural, name):
+        return self.index.consumers.get(WorkloadKey(NAMESPACE, WORKLOAD_KINDS[plural], name))
+
+    def _read(self, kind, item, accept):
+        return sources.read_source(kind, msgspec.json.encode(item), accept, self._settings)
+
+    def _take_in(self, plural, name, item, arrival):
+        (self._names[plural].add if item else self._names[plural].discard)(name)
+        now = arrival.seen.at
+        if kind := SOURCE_KINDS.get(plural):
+            accept = METADATA_LIST if arrival.live_since is None else JSON
+            kept = self._read(kind, item, accept)[2] if item else (None, None)
+            sources.put(self.agenda, sources.SourceRef(kind, NAMESPACE, name), arrival, *kept)
+        elif item:
+            kind = self._settings.workload_kinds[WORKLOAD_KINDS[plural]]
+            self.index.put_workload(project(kind, item, self._settings), now, arrival.live_since)
+        else:
+            self.index.remove_workload(WorkloadKey(NAMESPACE, WORKLOAD_KINDS[plural], name), now)
+        self.agenda.review(now)
+
+
+class _FixedKeyring:
+    key = Key(b"k" * 32)
+
+    def for_seals(self, *_, **__):
+        return Keys(self.key, (self.key,))
+
+    for_secrets = for_seals
+
+
+class Handling:
+    """One handler's work on one event."""
+
+    def __init__(self, event, server, settings, clock):
+        headers = {"ce-specversion": "1.0", "ce-id": "1", "ce-source": "model"}
+        headers |= {"ce-type": event.type, "ce-subject": event.subject}
+        self.task = receive(headers, msgspec.json.encode(event.data), settings)
+        self._api, self._settings = SteppedApi(server, clock), settings
+
+    def advance(self, requests=math.inf, may_write=True):
+        """True once it is done."""
+        api, task = self._api, self.task
+        api.rewind(requests, may_write)
+        scope = Scope(api, self._settings)
+        reader = Reader(api, self._settings, _FixedKeyring(), scope, read_only=False)
+        updated = task.source if task.verb == "updated" else None
+        reconciler = reconcile.Reconciler(None, False, updated)
+        try:
+            with mock.patch.object(reconcile, "time", api):
+                for target in targets.find(task, reader, scope, map):
+                    if isinstance(target, targets.Target):
+                        try:
+                            reconciler.run(reader, target.live, target.hint)
+                        except RollcallError:
+                            continue
+        except Paused:
+            return False
+        return True

@@ -1,0 +1,139 @@
+"""Random interleavings of edits, deploys, deliveries and crashes, through the real deciding code.
+
+ROLLCALL_MODEL_EXAMPLES=20000 makes a long run, with a new seed each time.
+"""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from core.settings import Settings
+from handler import patch
+from tests.model.programs import SOURCE_KINDS, WATCHED, WORKLOAD_KINDS
+from tests.model.promises import BrokenPromiseError
+from tests.model.world import World
+
+LONG_RUN = int(os.environ.get("ROLLCALL_MODEL_EXAMPLES", "0"))
+SEEDED = settings(
+    max_examples=LONG_RUN or 300,
+    derandomize=not LONG_RUN,
+    database=None,
+    deadline=None,
+    report_multiple_bugs=False,
+    suppress_health_check=list(HealthCheck),
+)
+
+
+def each(names, *choices):
+    steps = [(name,) for name in names.split()]
+    for options in choices:
+        steps = [(*step, option) for step in steps for option in options]
+    return steps
+
+
+EDITS = each("edit", SOURCE_KINDS)
+CHANGES = [
+    *each("label delete restore", SOURCE_KINDS),
+    *each("create deploy label delete erase_record replace", WORKLOAD_KINDS),
+    *each("rewind", WORKLOAD_KINDS, (False, True)),
+]
+PROGRESS = each("decide handle announce catch_up settle")
+HANDLERS = [*each("step", (0, 1), (1, 2, 99)), *each("deliver", (0, -1)), *each("read", (0, 1))]
+FAULTS = [
+    *each("crash_exporter start_exporter lose duplicate sync send"),
+    *each("crash_handler", (0, 1)),
+    *each("watch", WATCHED, (1, 99)),
+    *each("relist", WATCHED),
+    *each("wait", (1, 60)),
+]
+OPTIONS = st.fixed_dictionaries(
+    {},
+    optional={
+        "quiet_period": st.just(2),
+        "reload_strategy": st.just("annotations"),
+        "reload_on_create": st.just(True),
+        "reload_on_delete": st.just(True),
+        "annotations": st.just({"rollcall/delay": "10s"}),
+    },
+)
+
+
+def stories(*kinds):
+    """In turn: something happens, and the programs may get some way before the next thing does."""
+    move = st.tuples(
+        st.one_of(*map(st.sampled_from, kinds)), st.sampled_from([None, *PROGRESS]) | st.none()
+    )
+    moves = st.lists(move, min_size=12, max_size=30)
+    return moves.map(lambda pairs: [step for pair in pairs for step in pair if step])
+
+
+def play(steps, annotations=(), **options):
+    world = World(Settings(**{"quiet_period": 0, **options}), annotations)
+    for name, *arguments in steps:
+        getattr(world, name)(*arguments)
+    world.finish()
+    return world
+
+
+@pytest.mark.timeout(0 if LONG_RUN else 180)
+@SEEDED
+@given(stories(EDITS, CHANGES, HANDLERS, FAULTS), OPTIONS)
+def test_pods_end_current_with_no_more_rolls_than_changes_and_events_stop(steps, options):
+    play(steps, **options)
+
+
+def story(text):
+    words = {"True": True, "False": False}
+    return [
+        [int(word) if word.isdecimal() else words.get(word, word) for word in step.split()]
+        for step in text.split(";")
+    ]
+
+
+DELAYED = {"annotations": {"rollcall/delay": "10s"}}
+STORIES_AND_ROLLS = {
+    "an edit": ("settle; edit configmaps", {}, 1),
+    "an edit before the handler's first look": ("edit secrets", {}, 1),
+    "a label": ("settle; label secrets", {}, 0),
+    "a deploy that carries the edit": ("settle; edit configmaps; deploy deployments", {}, 0),
+    "a slow handler": (
+        "settle; edit configmaps; decide; edit configmaps; handle; step 0",
+        {},
+        1,
+    ),
+    "a deletion that only a list shows, after a deploy": (
+        "settle; deploy deployments; delete secrets; relist secrets",
+        {"reload_on_delete": True},
+        1,
+    ),
+    "a sync adopts before an erased record with a deferred roll is restored": (
+        "settle; edit configmaps; handle; sync; erase_record deployments",
+        DELAYED,
+        1,
+    ),
+    "a sync adopts before an erased record with an unseen edit is restored": (
+        "settle; crash_exporter; edit configmaps; start_exporter; erase_record deployments; sync",
+        {},
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", STORIES_AND_ROLLS)
+def test_a_story_ends_with_the_rolls_it_calls_for(name):
+    text, options, rolls = STORIES_AND_ROLLS[name]
+    assert play(story(text), **options).promises.rolls == rolls
+
+
+def test_the_model_catches_a_patch_without_its_conditions(monkeypatch):
+    monkeypatch.setattr(patch, "conditions", lambda *_: [])
+
+    @settings(SEEDED, max_examples=3000, phases=[Phase.generate])
+    @given(stories(EDITS, HANDLERS), OPTIONS)
+    def search(steps, options):
+        play(steps, **options)
+
+    with pytest.raises(BrokenPromiseError):
+        search()
