@@ -101,8 +101,11 @@ def _report(body: bytes) -> dict[str, Any]:
 def _show(event: Event, report: dict[str, Any]) -> None:
     dry_run = " (dry run: nothing was written)" if report.get("dryRun") else ""
     click.echo(f"{event.type} {event.subject}{dry_run}")
-    width = max((len(outcome["workload"]) for outcome in report["workloads"]), default=0)
-    for outcome in report["workloads"]:
+    shown = report["workloads"]
+    acted_on = [one for one in shown if one["action"] != "skipped" or one.get("warnings")]
+    shown = acted_on or shown  # when nothing happened, the reasons are the answer
+    width = max((len(outcome["workload"]) for outcome in shown), default=0)
+    for outcome in shown:
         action = terminal.coloured(outcome["action"]) + " " * (10 - len(outcome["action"]))
         until = f", until {outcome['until']}" if "until" in outcome else ""
         click.echo(
@@ -110,5 +113,7 @@ def _show(event: Event, report: dict[str, Any]) -> None:
         )
         for warning in outcome.get("warnings", ()):
             click.echo(f"    warning: {one_line(warning)}")
+    if left_out := len(report["workloads"]) - len(shown):
+        click.echo(f"  {terminal.counted(left_out, 'other')} skipped; -o json says why")
     if "note" in report:
         click.echo(f"  {one_line(report['note'])}")

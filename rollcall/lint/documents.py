@@ -179,6 +179,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, content: bytes) -> UnreadableErro
             return UnreadableError(near, _TEMPLATE)
     if re.match(rb" *\t", here):
         return UnreadableError(line, "it is indented with a tab, and YAML takes only spaces")
+    if here.startswith(b"```"):
+        return UnreadableError(line, "it has a Markdown fence (```); take that line out")
+    for near in (start, line - 1, line):
+        if "\xa0".encode() in b"".join(lines[near - 1 : near]):
+            return UnreadableError(near, "it has a no-break space; replace that with a plain one")
     cause = _QUOTED_INPUT.sub("", error.problem or "")
     if error.context and start != line:
         cause += f", {error.context} that starts on line {start}"

@@ -11,6 +11,7 @@ from core.api import ApiError
 from core.events import Hint, Seen
 from core.holds import Peer
 from core.kinds import Json
+from core.progress import progress_of
 from core.sources import Source, SourceRef, Verb
 from core.workload import WorkloadKey
 from handler.case import Case
@@ -22,7 +23,7 @@ from rollcall.views.survey import Survey
 
 _VERBS: tuple[Verb, ...] = ("updated", "created", "deleted")
 _METHODS = {
-    "mark": "a rollout, by a change to its pod template",
+    "mark": "its pod template is patched",
     "restart-at": "a restart through spec.restartAt",
     "evict": "its pods are evicted one at a time",
     "start-job": "a Job is started from it",
@@ -32,7 +33,7 @@ _METHODS = {
 
 class Forecast(NamedTuple):
     outcome: str
-    """restarts, waits, notifies or nothing."""
+    """restarts, waits, goes stale, notifies or nothing."""
     detail: str
     until: float | None = None
 
@@ -46,6 +47,8 @@ class Forecast(NamedTuple):
 
 def forecast(survey: Survey, live: Live, case: Case, ref: SourceRef) -> Forecast:
     """If the content that the workload follows in `ref` changed now."""
+    if survey.installation.only_calls_webhook:
+        return Forecast("notifies", "--webhook-url is called, and nothing restarts")
     made_up = {
         one: Source(one, "", data=dict.fromkeys(f.use.required_keys if f.use else (), b""))
         if one == ref or one in survey.hidden or case.sources[one]
@@ -67,9 +70,11 @@ def forecast(survey: Survey, live: Live, case: Case, ref: SourceRef) -> Forecast
         return Forecast("notifies", "its action is notify, so nothing restarts")
     if not decision.method:
         return Forecast("nothing", "it is suspended" if case.suspended else decision.reason)
-    progress = live.workload.progress
-    stale = decision.method == "mark" and progress.phase == "stale"
-    return Forecast("restarts", _METHODS[decision.method] + (f", but {progress.detail}" * stale))
+    metadata = live.object["metadata"] | {"generation": live.workload.generation + 1}
+    patched = progress_of(live.workload.kind, live.object | {"metadata": metadata})
+    if decision.method == "mark" and patched.phase == "stale":
+        return Forecast("goes stale", f"it is patched, but {patched.detail}")
+    return Forecast("restarts", _METHODS[decision.method])
 
 
 class _Surroundings(LiveSurroundings):

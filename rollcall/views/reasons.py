@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from core import kinds
+from core import kinds, values
+from core.errors import RollcallError
 from core.follow import Follow
 from core.interest import interest_of
 from core.kinds import Json
@@ -71,8 +72,7 @@ def about_workload(survey: Survey, live: Live) -> AboutWorkload:
 
 def about_source(survey: Survey, ref: SourceRef) -> AboutSource:
     settings = survey.settings
-    # Wave's extras and Resource watcher's rules reach across namespaces.
-    listed = survey.all_workloads("" if settings.wave_cross_namespace else ref.namespace)
+    listed = _within_reach(survey, ref.namespace)
     survey.namespace(ref.namespace)
     exists = bool(survey.source_metadata(ref))
     if settings.watcher_rules:
@@ -86,7 +86,7 @@ def about_source(survey: Survey, ref: SourceRef) -> AboutSource:
         at_home = key.namespace == ref.namespace
         uses = at_home and (ref.kind, ref.name) in live.workload.uses
         annotations = kinds.strings_in(live.object, "metadata", "annotations")
-        mentions = at_home and any(ref.name == text.strip() for text in annotations.values())
+        mentions = at_home and any(ref.name in values.items(text) for text in annotations.values())
         if not (uses or mentions or ref in interest.named or interest.may_follow(ref)):
             continue
         label = key.label if at_home else str(key)
@@ -103,6 +103,15 @@ def about_source(survey: Survey, ref: SourceRef) -> AboutSource:
         problems += (f"{label}: {text}" for text in _mistakes(survey, live))
     known = None if ref in survey.hidden else exists
     return AboutSource(known, why_not, consumers, not_following, problems)
+
+
+def _within_reach(survey: Survey, namespace: str) -> list[Live]:
+    if survey.settings.wave_cross_namespace:
+        try:
+            return survey.all_workloads("")
+        except RollcallError as error:
+            survey.notes.add(f"Wave's consumers in other namespaces are left out: {error}")
+    return survey.all_workloads(namespace)
 
 
 def _obstacle(survey: Survey, live: Live) -> str:

@@ -221,6 +221,8 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         (f"  password: {{{{ .Values.{VALUE} }}}}\n", 3, "helm template"),
         (f"  a: b\n  {{{{- if .Values.{VALUE} }}}}\n  c: d\n", 4, "helm template"),
         ("  a: " + "[" * 5000, 3, "nest"),
+        (f"  password:\xc2\xa0{VALUE}\n  user: a\n", 3, "no-break space"),
+        ("```\n", 3, "Markdown fence"),
         (LAUGHS, 20, "aliases expand"),
     ],
     ids=lambda value: str(value)[:20],

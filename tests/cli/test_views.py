@@ -1,5 +1,6 @@
 """One Rollcall settles a namespace and is stopped, so each state stays as it was left."""
 
+import json
 import os
 import pty
 import subprocess
@@ -36,6 +37,8 @@ STATES = {
 @pytest.fixture(scope="module")
 def shop(cluster, module_ns, module_launch):
     ns, home = module_ns, cluster.unique("home")
+    for earlier in cluster.list("ConfigMap", fieldSelector="metadata.name=reloader-meta-info"):
+        cluster.delete("ConfigMap", "reloader-meta-info", earlier["metadata"]["namespace"])
     app, db = ns.configmap("app", {"a": "1", "b": "1"}), ns.secret("db", {"key": "first"})
     ignored = ns.configmap("ignored", annotations={f"{R}/ignore": "true"})
     quiet = ns.configmap("quiet")
@@ -201,7 +204,7 @@ def test_explain_a_source(view):
         **dict.fromkeys(["deployment/web", "deployment/keyed", "deployment/slow"], "restarts"),
         **dict.fromkeys(["deployment/frozen", "deployment/delayed", "deployment/orphan"], "waits"),
         "deployment/notify": "notifies",
-        "statefulset/ondelete": "restarts",
+        "statefulset/ondelete": "goes stale",
     }
     assert [one["keys"] for one in app["consumers"] if one["keys"]] == [["b"]]
     others = {one["workload"] for one in app["notFollowing"]}
@@ -210,6 +213,52 @@ def test_explain_a_source(view):
     future = view("explain", "secret/dns").out
     assert "(it does not exist)" in future
     assert f"once it does, secret.{R}/reload: d.* follows it" in future
+
+
+def test_what_a_change_would_do_to_each_kind(rollcall, ns, make_ns, admin):
+    app, afar = ns.configmap("app"), make_ns()
+    wave = {"wave.pusher.com/update-on-config-change": "true"}
+    ns.cronjob("nightly", uses=[app], annotations=AUTO)
+    ns.cronjob("off", uses=[app], annotations=AUTO, spec={"suspend": True})
+    ns.job("once", uses=[app], annotations=AUTO, spec={"suspend": True})
+    ns.deployment("paused", uses=[app], annotations=AUTO, spec={"paused": True})
+    ns.deployment("evict", uses=[app], annotations=AUTO | {"rollcall/action": "evict"})
+    ns.deployment("next", uses=[app], annotations=AUTO | {"rollcall/after": "deploy/evict"})
+    ns.deployment("wave", uses=[app.use("env")], annotations=wave)
+    ns.deployment("newer", uses=[app], annotations=AUTO | {"rollcall/record": '{"v": 99}'})
+    afar.deployment("far", annotations=wave | {"wave.pusher.com/extra-configmaps": app.subject})
+    flags = ["--dialects=reloader,wave", "--wave-cross-namespace", f"--namespaces={ns},{afar}"]
+    flags += ["-n", ns, "--kubeconfig", admin, "--rollcall-namespace", ns, "-o", "json"]
+    about = rollcall("explain", "cm/app", *flags).json
+    said = {
+        c["workload"]: "{outcome}: {detail}".format(**c["onChange"]) for c in about["consumers"]
+    }
+    assert said == {
+        "cronjob/nightly": "restarts: a Job is started from it",
+        "cronjob/off": "nothing: it is suspended",
+        "job/once": "restarts: the Job is deleted and created again",
+        "deployment/paused": "goes stale: it is patched, but it is paused",
+        "deployment/evict": "restarts: its pods are evicted one at a time",
+        "deployment/next": "waits: deployment/evict must have rolled and be healthy first",
+        "deployment/wave": "restarts: its pod template is patched",
+        f"{afar}/deployment/far": "restarts: its pod template is patched",
+    }
+    assert by_label(rollcall("status", *flags))["deployment/newer"]["state"] == "failed"
+
+
+def test_two_installations_are_told_apart_by_their_scope(rollcall, ns, shop, admin):
+    published = {"rollcallFlags": json.dumps({"namespaces": [ns.name]})}
+    info = ns.configmap("reloader-meta-info", published, labels={f"{R}/meta-info": "reloader"})
+    try:
+        for namespace, home in ((ns, ns.name), (shop.ns, shop.home)):
+            ran = rollcall("status", "-n", namespace, "--kubeconfig", admin, "-o", "json")
+            assert ran.json["settings"]["namespace"] == home
+        assert "--rollcall-namespace" in rollcall("status", "-A", "--kubeconfig", admin).err
+        info.edit({"rollcallFlags": "["})
+        ran = rollcall("status", "-n", ns, "--kubeconfig", admin)
+        assert (ran.code, f"cannot use the ConfigMap {ns}/" in ran.err) == (1, True)
+    finally:
+        info.delete()
 
 
 def test_a_namespace_out_of_scope_is_named_as_the_reason(view, ns, shop):
