@@ -24,6 +24,8 @@ class Seen(msgspec.Struct, frozen=True, omit_defaults=True):
     """The record adopted the source only after that change."""
     carried: bool = False
     """Someone else's new pod template came after that change."""
+    straddled: bool = False
+    """A deploy came between two changes, so pods may have content that the source no longer has."""
 
 
 class Hint(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):

@@ -166,7 +166,7 @@ class Agenda:
         consumer.told = once
         if self._settings.dry_run and once == self._tickets[consumer.workload.key].verdict.once:
             for link in consumer.links.values():
-                link.change, link.late = "", ()
+                link.drop_evidence()
 
     def _review(self, key: WorkloadKey, now: float) -> None:
         self._urgent.discard(key)

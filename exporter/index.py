@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from core import kinds, namespaces, record
+from core import kinds, namespaces
 from core.interest import NO_INTEREST, interest_of, recorded_sources
 from core.namespaces import Namespace
 from core.policy import policy_of
@@ -17,12 +17,10 @@ from core.progress import Progress
 from core.settings import Settings
 from core.sources import ABSENT, SourceRef, Traits, Verb
 from core.workload import REPLACES, Workload, WorkloadKey
-from exporter.sightings import Consumer, Deploy, Link, Sighting, SourceState, precedes
+from exporter import evidence
+from exporter.sightings import Consumer, Link, Sighting, SourceState
 
 _MOST_VERSIONS = 8
-_MOST_TEMPLATES = 10
-# A record that lasted this long before it was reverted was not being fought over.
-_TRUCE_SECONDS = 3600
 _MISSING = SourceState()
 
 K = TypeVar("K")
@@ -105,13 +103,13 @@ class Index:
         for key in self.followers(ref):
             consumer = self.consumers[key]
             link = consumer.links[ref]
+            is_new = key not in followed_before
             # An edit that makes a source followed is evidence only if its content surely changed.
-            if verb and (key in followed_before or known or verb == "created"):
-                returned_changed = verb == "created" and link.had_content and not same
+            if verb and (not is_new or known or verb == "created"):
                 happened = [verb] if verbs is None or verb != "updated" else list(verbs)
-                if returned_changed and key in followed_before:
+                if verb == "created" and link.had_content and not same and not is_new:
                     happened.insert(0, "updated")
-                self._note_change(consumer, ref, seen, happened, is_new=key not in followed_before)
+                evidence.note_change(consumer, ref, seen, happened, is_new, certain=known)
             if link.change:
                 link.late = (*link.late, version)[-_MOST_VERSIONS:]
             link.had_content |= traits is not None
@@ -188,17 +186,13 @@ class Index:
         rolls_before = consumer.record.rolls if consumer.record else 0
         record_changed = old is None or old.record_text != workload.record_text
         if record_changed:
-            self._read_record(consumer, seen.at)
+            evidence.note_record(consumer, seen.at)
         written = consumer.record
         ours = written is not None and written.rolls > rolls_before
         if written and ours and (old is not None or (live_since is not None and not written.uid)):
             self.rolled.append(workload)
         if old and old.template != workload.template:
-            is_new = not ours and workload.template not in consumer.templates
-            consumer.deploy = (
-                Deploy(seen, live_since) if is_new and live_since is not None else None
-            )
-            consumer.templates = (*consumer.templates, workload.template)[-_MOST_TEMPLATES:]
+            evidence.note_template(consumer, seen, live_since, ours)
         if old is None or _wishes(old) != _wishes(workload):
             self._read_wishes(consumer)
         elif not record_changed:
@@ -207,21 +201,6 @@ class Index:
         opted_out = consumer.in_scope and not consumer.interest and not workload.exempt
         if opted_out and workload.record_text is None:
             self._forget(key)
-
-    def _read_record(self, consumer: Consumer, now: float) -> None:
-        workload, known = consumer.workload, consumer.record
-        try:
-            live, consumer.too_new = record.read(workload.record_text, workload.uid), False
-        except record.NewerRecordError:
-            consumer.record, consumer.record_lost, consumer.too_new = None, False, True
-            return
-        if known and (live is None or live.serial < known.serial):
-            if not consumer.record_lost:
-                lasted = now - consumer.record_seen_at > _TRUCE_SECONDS
-                consumer.reverts = 1 if lasted else consumer.reverts + 1
-            consumer.record_lost = True
-        else:
-            consumer.record, consumer.record_lost, consumer.record_seen_at = live, False, now
 
     def _read_wishes(self, consumer: Consumer) -> None:
         workload = consumer.workload
@@ -271,21 +250,6 @@ class Index:
                 self._watch(consumer, (*consumer.candidates, ref))
         for key in list(self._watchers.get(ref, ())):
             self._resolve(self.consumers[key], Sighting(now, ""))
-
-    def _note_change(
-        self,
-        consumer: Consumer,
-        ref: SourceRef,
-        seen: Sighting,
-        verbs: Sequence[Verb],
-        is_new: bool,
-    ) -> None:
-        link, follow = consumer.links[ref], consumer.following.follows[ref]
-        link.touched_at = seen.at
-        verb = next(filter(follow.rolls_on, verbs), None)
-        # Its pods already start with a change that was written first and merely arrived second.
-        if verb and link.change != "updated" and (is_new or not precedes(seen, link.since)):
-            link.change = verb
 
     def _watch(self, consumer: Consumer, refs: Iterable[SourceRef]) -> None:
         key, wanted, before = consumer.workload.key, set(refs), set(consumer.candidates)

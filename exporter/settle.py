@@ -12,8 +12,9 @@ from core.holds import Peer
 from core.record import Record
 from core.sources import ABSENT, SourceRef, Verb
 from core.workload import REPLACES, WorkloadKey
+from exporter import evidence
 from exporter.index import Index
-from exporter.sightings import Consumer, precedes
+from exporter.sightings import Consumer
 
 _REVERTS_TOLERATED = 2
 
@@ -49,18 +50,17 @@ def is_contested(consumer: Consumer) -> bool:
 
 
 def hint_for(index: Index, consumer: Consumer, quiet: bool) -> Hint:
-    workload, deploy = consumer.workload, consumer.deploy
-    sources = {}
-    for ref, link in consumer.links.items():
-        state = index.source(ref)
-        sources[ref.label(workload.key.namespace)] = Seen(
-            state.version,
+    workload = consumer.workload
+    sources = {
+        ref.label(workload.key.namespace): Seen(
+            index.source(ref).version,
             link.change,
             _is_swallowed(consumer, ref),
-            deploy is not None
-            and deploy.live_since <= state.changed_at
-            and precedes(state.changed, deploy.seen),
+            evidence.is_carried(consumer, index.source(ref)),
+            evidence.is_straddled(consumer, link),
         )
+        for ref, link in consumer.links.items()
+    }
     return Hint(
         str(workload.key),
         workload.state_id,
@@ -161,7 +161,7 @@ def _is_current(index: Index, consumer: Consumer, ref: SourceRef) -> bool:
         link.matched = (entry.version, state.epoch)
     if link.matched != (entry.version, state.epoch) or _is_swallowed(consumer, ref):
         return False
-    link.change, link.late = "", ()
+    link.drop_evidence()
     return state.version == ABSENT or entry.keys == consumer.following.follows[ref].keys
 
 

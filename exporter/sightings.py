@@ -63,8 +63,14 @@ class Link:
     """Evidence, kept until the record shows that it was weighed."""
     late: tuple[str, ...] = ()
     """The versions that came with or after that change."""
+    changed: Sighting | None = None
+    """The first such change."""
+    changed_again: bool = False
     matched: tuple[str, int] | None = None
     """An entry's version, and the epoch in which it was known to be current."""
+
+    def drop_evidence(self) -> None:
+        self.change, self.late, self.changed, self.changed_again = "", (), None, False
 
 
 class Deploy(NamedTuple):
@@ -95,6 +101,8 @@ class Consumer:
     too_new: bool = False
     templates: tuple[str, ...] = ()
     deploy: Deploy | None = None
+    retemplated: Sighting | None = None
+    """Someone else's last change of the pod template, new revision or not."""
     told: object = None
     """The last thing said that no record will acknowledge."""
     finished_rolls: int = 0

@@ -92,11 +92,13 @@ def _present(
     appeared = entry and entry.version == ABSENT and not entry.digest
     if entry and (entry.digest == DELETED or (appeared and follow.on_create)):
         change = Change(source.ref, "created")
+    seen = case.seen(source.ref)
+    if not change and seen and seen.straddled and entry and entry.version != source.version:
+        change = Change(source.ref, "updated")
     if change := change or _evidence(case, follow, entry):
         return new, change
     if entry and entry.digest:
         return replace(new, adopted=_still_adopted(case, follow, entry)), None
-    seen = case.seen(source.ref)
     return replace(new, adopted="" if seen and seen.change else source.version), None
 
 
