@@ -1,0 +1,1 @@
+"""Speed and memory, beside Reloader where it can do the same work."""
