@@ -76,6 +76,7 @@ class Api:
         self._load = load
         self._concurrency = concurrency
         self._turns = threading.BoundedSemaphore(concurrency)
+        self._timeout, self._patience = _TIMEOUT, float(_RETRY_AFTER_BUDGET)
         self.observer: Observer | None = None
         self._connect()
         self.default_namespace = self._credentials.namespace
@@ -86,6 +87,13 @@ class Api:
         return cls(
             lambda: credentials.load(settings.kubeconfig, settings.context), settings.concurrency
         )
+
+    def hurried(self, seconds: float) -> "Api":
+        """A client that waits for no turn and no Retry-After, and gives a request that long."""
+        other = Api(self._load, concurrency=1)
+        other._timeout, other._patience = urllib3.Timeout(total=seconds), 0
+        other.observer = self.observer
+        return other
 
     @property
     def server(self) -> str:
@@ -152,15 +160,16 @@ class Api:
         body: Any = None,
         content_type: str = JSON,
         accept: str = JSON,
-        patience: float = _RETRY_AFTER_BUDGET,
+        patience: float | None = None,
     ) -> bytes:
         """Obeys Retry-After for up to `patience` seconds in all, keeping its turn meanwhile."""
-        payload = None if body is None else msgspec.json.encode(body)
+        payload = None if body is None else _encode(body)
         headers = {"Accept": accept, "Content-Type": content_type}
+        patience = self._patience if patience is None else patience
         with self._turns:
             while True:
                 try:
-                    return self._send(method, path, query, payload, headers, _TIMEOUT).data
+                    return self._send(method, path, query, payload, headers, self._timeout).data
                 except ApiError as error:
                     if not 0 < error.retry_after <= patience:
                         raise
@@ -262,6 +271,8 @@ class Api:
             self.observer(method, status, time.monotonic() - started)
 
     def _unreachable(self, error: Exception) -> ApiError:
+        # What killed this connection likely killed the idle ones, and each would cost a timeout.
+        self._pool.clear()
         return ApiError(0, f"cannot reach the API server at {self.server}: {network_cause(error)}")
 
 
@@ -269,10 +280,12 @@ def network_cause(error: BaseException) -> str:
     """Why a request failed, without its URL, which may hold a credential."""
     if isinstance(error, urllib3.exceptions.NameResolutionError):
         return "its name does not resolve"
+    if isinstance(error, urllib3.exceptions.ProtocolError):
+        return "the connection broke"
     while inner := error.__cause__ or error.__context__:
         error = inner
     if isinstance(error, OSError):
-        return re.sub(r" \(_ssl\.c:\d+\)", "", error.strerror or str(error))
+        return re.sub(r" \(_ssl\.c:\d+\)|^_ssl\.c:\d+: ", "", error.strerror or str(error))
     return type(error).__name__
 
 
@@ -287,6 +300,14 @@ def _refusal(status: int, body: bytes, header: str) -> ApiError:
         details = None
     wait = retry_after(header) if status == 429 or status >= 500 else 0
     return ApiError.of(status, details, wait)
+
+
+def _encode(body: Any) -> bytes:
+    """As Go spells it, because a JSON Patch `test` compares the encoded bytes of two strings."""
+    payload = msgspec.json.encode(body)
+    for character in "<>&\u2028\u2029":
+        payload = payload.replace(character.encode(), b"\\u%04x" % ord(character))
+    return payload
 
 
 def _decode(body: bytes, shape: type[T]) -> T:

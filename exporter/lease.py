@@ -3,6 +3,7 @@
 There is no fencing. Two leaders for a moment only send duplicates, which roll nothing twice.
 """
 
+import math
 import os
 import socket
 import threading
@@ -21,9 +22,11 @@ NAME = "rollcall-exporter"
 class Election(threading.Thread):
     def __init__(self, api: Api, duration: float, name: str = NAME) -> None:
         super().__init__(name="election", daemon=True)
-        self._api, self._lease_name, self._duration = api, name, round(duration)
+        self._lease_name, self._duration = name, math.ceil(duration)
         # client-go's proportions: 15 s, 10 s and 2 s.
         self._renew_deadline, self._retry = duration * 2 / 3, duration * 2 / 15
+        # A renewal must not queue behind lists, and one that hangs must leave time for another.
+        self._api = api.hurried(self._renew_deadline / 2)
         self._identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{uuid.uuid4()}"
         self._leads_until = float("-inf")
         self._observed: Json | None = None
@@ -51,7 +54,8 @@ class Election(threading.Thread):
 
     def resign(self) -> None:
         self._resigning.set()
-        self.join(self._renew_deadline / 2)
+        if self.is_alive():
+            self.join(self._renew_deadline / 2)
 
     def _campaign(self) -> None:
         started, namespace = time.monotonic(), self._api.own_namespace

@@ -45,7 +45,7 @@ def run(
         threading.Thread(target=_send_for_ever, args=(desk, sink), name="sender", daemon=True)
         for _ in range(settings.concurrency)
     ]
-    threads = [*senders, *filter(None, [election])]
+    threads = list(senders)
     ready = threading.Event()
 
     def live() -> tuple[int, bytes]:
@@ -69,6 +69,10 @@ def run(
                 return
         watches.check_permissions()
         meta_info.publish(api, settings, published)
+        if election:
+            # Only now: one that cannot list must not keep the Lease from one that can.
+            election.start()
+            threads.append(election)
         ready.set()
         scope = ",".join(settings.namespaces) or "all"
         log.info("watching", extra=fields(namespaces=scope, port=listener.getsockname()[1]))

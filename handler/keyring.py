@@ -18,6 +18,8 @@ _KEY_BYTES = 32
 _FEWEST_BYTES = 16
 _FRESH_SECONDS = 5
 _RETRY_SECONDS = 300
+# A seal made with a key that has been replaced is one that no other handler can check.
+_SEAL_FRESH_SECONDS = 60
 _MOST_KEYS = 4
 
 
@@ -43,7 +45,8 @@ class Keyring:
     def for_seals(self, create: bool) -> Keys:
         """Never fails: a workload that follows no Secret must not depend on the key."""
         with self._lock:
-            if not self._keys.current and time.monotonic() - self._failed_at > _RETRY_SECONDS:
+            now = time.monotonic()
+            if now - self._read_at > _SEAL_FRESH_SECONDS and now - self._failed_at > _RETRY_SECONDS:
                 try:
                     self._read(create)
                 except RollcallError as error:
