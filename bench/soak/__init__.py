@@ -1,0 +1,1 @@
+"""Thousands of changes under every fault at once. docs/reliability.md has the method."""

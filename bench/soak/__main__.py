@@ -1,0 +1,168 @@
+"""Runs the soak, prints what it found, and fails unless that is 0, 0 and flat."""
+
+import shutil
+import statistics
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import click
+
+from bench.soak.faults import Faults, System
+from bench.soak.fleet import Fleet
+from bench.soak.judge import Judge
+from tests.support.admission import refusing
+from tests.support.cluster import Cluster
+from tests.support.namespace import Namespace
+from tests.support.watching import Watch
+
+Samples = dict[int, dict[str, float]]
+"""Resident MiB of each program, by the number of changes made."""
+
+# With no watch cache, watches are served from etcd's history, so the judge's own watch resumes
+# after a restart of the API server with no version skipped.
+_APISERVER_ARGS = ("--watch-cache-sizes=deployments.apps#0,statefulsets.apps#0,daemonsets.apps#0",)
+_NAMESPACES = 2
+_MEASURED_FROM = 0.5
+_FLAT_MIB = 4
+_IDLE_SECONDS = 10
+
+
+@click.command()
+@click.option("--changes", default=5000, type=click.IntRange(100), show_default=True)
+@click.option("--workloads", default=200, type=click.IntRange(2), show_default=True)
+@click.option("--seed", default=1, show_default=True)
+@click.option("--limit", default=600, show_default=True, help="Seconds for making the changes.")
+@click.option("--patience", default=150, show_default=True, help="Seconds for the last rolls.")
+@click.option("--logs", type=click.Path(path_type=Path), help="Keep the programs' logs here.")
+def main(
+    changes: int, workloads: int, seed: int, limit: int, patience: int, logs: Path | None
+) -> None:
+    """Make changes under faults, on a throwaway control plane, and count what went wrong."""
+    with ExitStack() as stack:
+        cluster = stack.enter_context(
+            Cluster(controller_manager=False, apiserver_args=_APISERVER_ARGS)
+        )
+        spaces = [Namespace(cluster) for _ in range(_NAMESPACES)]
+        for space in spaces:
+            stack.enter_context(refusing(space))
+        names, judge = [space.name for space in spaces], Judge()
+        fleet = Fleet(cluster, judge, names, workloads, seed)
+        for kind in {pair.kind for pair in fleet.pairs}:
+            stack.enter_context(closing(Watch(cluster, kind, "", judge.saw)))
+        fleet.create()
+        system = System(stack, cluster, names, seed)
+        if logs:
+            stack.callback(_keep_logs, system, logs)
+        if not _wait(fleet.is_recorded, patience):
+            raise click.ClickException(f"the workloads were not adopted within {patience} s")
+
+        faults, started = Faults(cluster, system, fleet, seed), time.monotonic()
+        samples = _drive(fleet, system, faults, changes, started + limit)
+        seconds = time.monotonic() - started
+        settled = _wait(lambda: _has_ended(fleet, judge, system), patience)
+        sent = system.broker.counts["received"]
+        time.sleep(_IDLE_SECONDS)
+        idle_events = system.broker.counts["received"] - sent
+        if not _wait(lambda: all(map(judge.has_seen, fleet.live())), _IDLE_SECONDS):
+            raise click.ClickException("the judge's own watch is behind")
+
+        click.echo(
+            f"\n{fleet.changes} changes, {workloads} workloads, {seconds:.0f} s, seed {seed}"
+        )
+        _show("actions", fleet.done)
+        _show("mishaps", faults.mishaps)
+        _show("proxy", faults.answers)
+        _show("broker", system.broker.counts)
+        checks = {
+            "too few changes were made in time": fleet.changes >= changes,
+            "it did not settle": settled and not idle_events,
+            "a handler answered 500": not system.broker.counts[500],
+            **_report_rolls(judge),
+            **_report_memory(samples, changes),
+        }
+        click.echo(f"events in {_IDLE_SECONDS} idle seconds: {idle_events}")
+    if failures := [failure for failure, passed in checks.items() if not passed]:
+        sys.exit(f"FAILED: {'; '.join(failures)}")
+
+
+def _drive(fleet: Fleet, system: System, faults: Faults, changes: int, deadline: float) -> Samples:
+    samples: Samples = {}
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        mishaps = pool.submit(faults.run, changes, stop)
+        try:
+            marks = [changes * percent // 100 for percent in range(100, 0, -2)]
+            while marks and time.monotonic() < deadline and not mishaps.done():
+                if not sum(fleet.step(pair) for pair in fleet.pairs):
+                    time.sleep(0.05)
+                if fleet.changes >= marks[-1]:
+                    marks = [mark for mark in marks if mark > fleet.changes]
+                    samples[fleet.changes] = memory = system.memory()
+                    sizes = ", ".join(f"{name} {size:.1f} MiB" for name, size in memory.items())
+                    click.echo(f"{fleet.changes} changes; {sizes}", err=True)
+                    system.broker.received.clear()
+        finally:
+            stop.set()
+        mishaps.result()
+    return samples
+
+
+def _has_ended(fleet: Fleet, judge: Judge, system: System) -> bool:
+    for pair in fleet.pairs:
+        fleet.step(pair, may_edit=False)
+    return not judge.missed() and system.is_settled()
+
+
+def _report_rolls(judge: Judge) -> dict[str, bool]:
+    rolls, missed = judge.rolls(), judge.missed()
+    total = sum(rolls.values(), Counter[str]())
+    twice = [name for name, verdicts in rolls.items() if verdicts["extra"]]
+    click.echo(f"rolls: {total.total()}, of which {total['raced']} raced with an edit or a deploy")
+    click.echo(f"missed rolls: {len(missed)} {' '.join(missed[:10])}")
+    click.echo(f"extra rolls: {total['extra']} {' '.join(twice[:10])}")
+    return {"rolls were missed": not missed, "there were extra rolls": not twice}
+
+
+def _report_memory(samples: Samples, changes: int) -> dict[str, bool]:
+    measured = [sizes for made, sizes in samples.items() if made >= changes * _MEASURED_FROM]
+    if len(measured) < 2:
+        return {"memory was not measured": False}
+    checks, few = {}, max(1, len(measured) // 8)
+    for name in measured[0]:
+        first, last = (
+            statistics.median(sizes[name] for sizes in part)
+            for part in (measured[:few], measured[-few:])
+        )
+        click.echo(f"memory growth, {name}: {last - first:+.1f} MiB ({first:.1f} to {last:.1f})")
+        checks[f"the {name} grew by more than {_FLAT_MIB} MiB"] = last - first <= _FLAT_MIB
+    return checks
+
+
+def _show(title: str, counts: Mapping[str, int]) -> None:
+    listed = sorted(f"{name}: {count}" for name, count in counts.items())
+    click.echo(f"{title:8} {', '.join(listed)}")
+
+
+def _wait(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.5)
+    return True
+
+
+def _keep_logs(system: System, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for program in system.launch.programs:
+        shutil.copy(program.log_file, folder / f"{program.name}.log")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""What the API client and the keyring owe to everything that is built on them."""
+
+import pytest
+
+from core import kinds
+from core.api import Api
+from core.settings import Settings
+from handler import keyring
+from handler.keyring import Keyring
+
+
+@pytest.fixture
+def api(cluster):
+    return Api.connect(Settings(kubeconfig=str(cluster.kubeconfig)))
+
+
+def test_a_condition_holds_for_text_that_go_escapes(ns, api):
+    text = 'a > b & "c" < \\d \u2028 \u2029 \N{SNOWMAN}'
+    web = ns.deployment(annotations={"note": text})
+    place = "/metadata/annotations/note"
+    patch = [{"op": op, "path": place, "value": v} for op, v in (("test", text), ("add", text * 2))]
+
+    api.patch(kinds.DEPLOYMENT, ns.name, web.name, patch)
+
+    assert web.annotations["note"] == text * 2
+
+
+def test_handlers_that_only_seal_come_to_agree_on_a_replaced_key(ns, api, monkeypatch):
+    old_hand = Keyring(api, ns.name)
+    first = old_hand.for_seals(create=True).current
+    ns.cluster.delete("Secret", keyring.NAME, ns.name)
+    second = Keyring(api, ns.name).for_seals(create=True).current
+
+    monkeypatch.setattr(keyring, "_SEAL_FRESH_SECONDS", 0)
+
+    assert first != second
+    assert old_hand.for_seals(create=True).known == (second, first)

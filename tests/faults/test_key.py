@@ -1,0 +1,68 @@
+"""The key Secret lost or replaced."""
+
+import pytest
+
+from tests.faults.common import consumer, recorded, wait_noted, warning
+from tests.support.objects import Source
+from tests.support.waiting import wait_for
+
+HOME = "rollcall-key-tests"
+
+
+@pytest.fixture
+def key(ns, make_ns, launch):
+    launch.accounts(HOME)
+    key = Source(make_ns(HOME), "Secret", "rollcall-key")
+    key.delete()
+    return key
+
+
+@pytest.mark.parametrize("fate", ["lost", "replaced"])
+def test_another_key_rolls_nothing_and_hides_no_change(ns, launch, key, fate):
+    (changed, web), (relabelled, api), (_, idle) = (consumer(ns, "secret") for _ in range(3))
+    pair = launch.pair(ns, home=HOME, in_pod=True)
+    recorded(web, api, idle)
+    old = key.get()["data"]
+
+    key.delete() if fate == "lost" else key.edit({"key": "another key of enough bytes"})
+    pair.handler.restart()
+    changed.edit()
+    relabelled.label({"edited": "but-not-its-data"})
+
+    web.wait_rolls(1)
+    assert pair.handler.sync(ns).status == 204
+    pair.barrier(kinds=["secret"])
+    assert [w.rolls for w in (web, api, idle)] == [1, 0, 0]
+    assert key.get()["data"] != old
+
+
+def test_a_change_that_nobody_saw_under_a_lost_key_is_reported(ns, launch, key):
+    secret, web = consumer(ns, "secret")
+    pair = launch.pair(ns, home=HOME, in_pod=True)
+    web.wait_recorded()
+    pair.kill()
+    key.delete()
+    secret.edit()
+
+    pair.restart()
+
+    assert secret.name in warning(web, "RecordUnverifiable")
+    wait_noted(web, secret)
+    assert web.rolls == 0
+    secret.edit()
+    web.wait_rolls(1)
+
+
+def test_a_useless_key_is_named_and_stops_only_the_followers_of_secrets(ns, launch, key):
+    key.ns.secret(key.name, {"key": "short"})
+    (_, web), (_, api) = consumer(ns), consumer(ns, "secret")
+    handler = launch.handler(ns, home=HOME, in_pod=True)
+
+    answer = handler.sync(ns)
+
+    assert answer.status == 503
+    assert f"{HOME}/rollcall-key needs an entry `key`" in answer.json()["error"]
+    assert (bool(web.record), bool(api.record)) == (True, False)
+    key.delete()
+    wait_for(lambda: handler.sync(ns).status == 204)
+    assert api.record

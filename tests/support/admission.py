@@ -1,0 +1,104 @@
+"""Real admission in one namespace: a policy that refuses, and a webhook that mutates."""
+
+import base64
+import itertools
+import json
+from contextlib import closing, contextmanager
+
+from rollcall.local.controlplane import ApiError
+from tests.support import manifests
+from tests.support.receiver import Receiver
+from tests.support.waiting import wait_for
+
+REFUSED = "refused"
+"""A label. Service accounts may not update a workload that has it; the administrator may."""
+STAMP = "example.com/stamp"
+
+_API = "admissionregistration.k8s.io/v1"
+_RULE = {
+    "apiGroups": ["apps"],
+    "apiVersions": ["v1"],
+    "resources": ["deployments", "statefulsets", "daemonsets"],
+    "operations": ["CREATE", "UPDATE"],
+}
+
+
+@contextmanager
+def refusing(ns):
+    name = ns.cluster.unique("refuse")
+    allowed = (
+        f"!has(object.metadata.labels) || !('{REFUSED}' in object.metadata.labels) || "
+        "!(request.userInfo.username.startsWith('system:serviceaccount:') || request.dryRun)"
+    )
+    policy = {
+        "matchConstraints": {
+            "namespaceSelector": _only(ns),
+            "resourceRules": [_RULE],
+        },
+        "validations": [{"expression": allowed, "message": "closed for stocktaking"}],
+    }
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+
+    def is_in_force():
+        try:
+            _rehearse(ns, labels={REFUSED: "yes"})
+        except ApiError as error:
+            return "stocktaking" in str(error)
+        return False
+
+    with (
+        _installed(ns.cluster, "ValidatingAdmissionPolicy", name, spec=policy),
+        _installed(ns.cluster, "ValidatingAdmissionPolicyBinding", name, spec=binding),
+    ):
+        wait_for(is_in_force)
+        yield
+
+
+@contextmanager
+def stamping(ns):
+    """Every write of a workload gets a new STAMP in its pod template, and so is a rollout."""
+    cluster, numbers = ns.cluster, itertools.count()
+
+    def review(request):
+        asked = request.json["request"]
+        annotations = asked["object"]["spec"]["template"]["metadata"].get("annotations", {})
+        value = {**annotations, STAMP: str(next(numbers))}
+        patch = [{"op": "add", "path": "/spec/template/metadata/annotations", "value": value}]
+        response = {"uid": asked["uid"], "allowed": True, "patchType": "JSONPatch"}
+        response["patch"] = base64.b64encode(json.dumps(patch).encode()).decode()
+        body = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+        headers = {"Content-Type": "application/json"}
+        return 200, headers, json.dumps({**body, "response": response}).encode()
+
+    with closing(Receiver(review, cert=cluster.server_cert)) as server:
+        authority = base64.b64encode(cluster.ca_file.read_bytes()).decode()
+        webhook = {
+            "name": "stamp.example.com",
+            "clientConfig": {"url": server.url, "caBundle": authority},
+            "rules": [_RULE],
+            "namespaceSelector": _only(ns),
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        name = cluster.unique("stamp")
+        with _installed(cluster, "MutatingWebhookConfiguration", name, webhooks=[webhook]):
+            wait_for(lambda: STAMP in str(_rehearse(ns)))
+            yield
+
+
+@contextmanager
+def _installed(cluster, kind, name, **fields):
+    cluster.create({"apiVersion": _API, "kind": kind, "metadata": {"name": name}, **fields})
+    try:
+        yield
+    finally:
+        cluster.delete(kind, name)
+
+
+def _only(ns):
+    return {"matchLabels": {"kubernetes.io/metadata.name": ns.name}}
+
+
+def _rehearse(ns, **options):
+    manifest = manifests.workload("Deployment", "rehearsal", **options)
+    return ns.cluster.create(manifest, ns.name, dryRun="All")
