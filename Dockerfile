@@ -23,7 +23,8 @@ LABEL org.opencontainers.image.title="Rollcall" \
 RUN python3 -m compileall -q -j 0 -x '/(site-packages|test|tests)/' \
       "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/rollcall /opt/rollcall
-ENV PATH=/opt/rollcall/bin:/usr/local/bin:/usr/bin:/bin PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
+ENV PATH=/opt/rollcall/bin:/usr/local/bin:/usr/bin:/bin HOME=/nonexistent \
+    PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
 USER 65532:65532
 EXPOSE 8080 9090
 ENTRYPOINT ["rollcall"]

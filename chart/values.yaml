@@ -149,6 +149,8 @@ knative:
     name: "" # the release's full name
     class: ""
     config: {}
+    # For emitResults: the Broker's URL without /<namespace>/<name>. Each Broker class has its own.
+    ingress: http://broker-ingress.knative-eventing.svc
   # Short, as the exporter waits for the outcome and announces again by itself.
   delivery:
     retry: 3

@@ -144,7 +144,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [rollcall-exporter]
+    resourceNames: [rollcall-exporter, rollcall-exporter-dry-run]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

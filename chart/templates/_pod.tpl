@@ -72,7 +72,7 @@ affinity:
 {{- $deployment := $values.reloader.deployment -}}
 {{- $exporter := eq $component "exporter" -}}
 {{- $knative := and (not $exporter) (eq $values.mode "knative") -}}
-{{- $token := and $exporter $values.auth.enabled (eq $values.mode "standalone") -}}
+{{- $token := include "rollcall.tokenAudience" . -}}
 {{- $port := $knative | ternary "" "http" -}}
 {{- $ownTmp := false -}}
 {{- range $deployment.volumeMounts }}{{ if eq (clean .mountPath) "/tmp" }}{{ $ownTmp = true }}{{ end }}{{ end -}}
@@ -188,7 +188,7 @@ spec:
       projected:
         sources:
           - serviceAccountToken:
-              audience: {{ include "rollcall.audience" $root }}
+              audience: {{ $token }}
               path: token
     {{- end }}
     {{- with $deployment.volumes }}

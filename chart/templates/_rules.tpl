@@ -74,7 +74,7 @@
   verbs: [create]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  resourceNames: [rollcall-exporter]
+  resourceNames: [rollcall-exporter, rollcall-exporter-dry-run]
   verbs: [get, update]
 {{- end -}}
 

@@ -85,8 +85,31 @@
 {{- end }}
 {{- end -}}
 
+{{/*
+The handler gets the Broker's address and token without a SinkBinding. One would take over the
+Service's whole list of containers, and the next `helm upgrade` would fail on that conflict.
+*/}}
+{{- define "rollcall.resultsToBroker" -}}
+{{- if and (eq .Values.mode "knative") .Values.rollcall.emitResults (not .Values.rollcall.resultsSink) }}true{{ end -}}
+{{- end -}}
+
+{{/* The audience of the token that a component sends, if the chart must mount one. */}}
+{{- define "rollcall.tokenAudience" -}}
+{{- $root := first . -}}
+{{- if $root.Values.auth.enabled -}}
+{{- if and (eq (last .) "exporter") (eq $root.Values.mode "standalone") -}}
+{{- include "rollcall.audience" $root -}}
+{{- else if and (eq (last .) "handler") (include "rollcall.resultsToBroker" $root) -}}
+eventing.knative.dev/broker/{{ include "rollcall.namespace" $root }}/{{ include "rollcall.broker" $root }}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
 {{- define "rollcall.handlerFlags" -}}
 - --threads={{ int .Values.handler.threads }}
+{{- if include "rollcall.resultsToBroker" . }}
+- {{ printf "--results-sink=%s/%s/%s" (trimSuffix "/" .Values.knative.broker.ingress) (include "rollcall.namespace" .) (include "rollcall.broker" .) | toJson }}
+{{- end }}
 {{- if .Values.auth.enabled }}
 {{- $sender := include "rollcall.account" (list . "exporter") }}
 {{- if eq .Values.mode "knative" }}

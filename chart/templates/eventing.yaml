@@ -1,12 +1,5 @@
 {{- if eq .Values.mode "knative" }}
 {{- $broker := .Values.knative.broker }}
-{{- $senders := dict }}
-{{- if .Values.exporter.enabled }}
-{{- $_ := set $senders "exporter" (list "apps/v1" "Deployment") }}
-{{- end }}
-{{- if and .Values.rollcall.emitResults (not .Values.rollcall.resultsSink) }}
-{{- $_ := set $senders "handler" (list "serving.knative.dev/v1" "Service") }}
-{{- end }}
 {{- if $broker.create }}
 ---
 apiVersion: eventing.knative.dev/v1
@@ -48,24 +41,28 @@ spec:
   delivery:
     {{- toYaml . | nindent 4 }}
   {{- end }}
-{{- range $component, $type := $senders }}
+{{- if .Values.exporter.enabled }}
 ---
 apiVersion: sources.knative.dev/v1
 kind: SinkBinding
-{{ include "rollcall.metadata" (dict "root" $ "component" $component) }}
+{{ include "rollcall.metadata" (dict "root" . "component" "exporter") }}
 spec:
   subject:
-    apiVersion: {{ first $type }}
-    kind: {{ last $type }}
-    name: {{ include "rollcall.component" (list $ $component) }}
+    apiVersion: apps/v1
+    kind: Deployment
+    name: {{ include "rollcall.component" (list . "exporter") }}
   sink:
     ref:
       apiVersion: eventing.knative.dev/v1
       kind: Broker
-      name: {{ include "rollcall.broker" $ | quote }}
+      name: {{ include "rollcall.broker" . | quote }}
+{{- end }}
+{{- $senders := .Values.auth.extraSenders | default list }}
+{{- if include "rollcall.resultsToBroker" . }}
+{{- $senders = append $senders (printf "system:serviceaccount:%s:%s" (include "rollcall.namespace" .) (include "rollcall.account" (list . "handler"))) }}
 {{- end }}
 {{- /* A policy on a Broker that others use too would shut them out. */}}
-{{- if and .Values.auth.enabled $broker.create (or $senders .Values.auth.extraSenders) }}
+{{- if and .Values.auth.enabled $broker.create (or .Values.exporter.enabled $senders) }}
 ---
 apiVersion: eventing.knative.dev/v1alpha1
 kind: EventPolicy
@@ -77,14 +74,14 @@ spec:
         kind: Broker
         name: {{ include "rollcall.broker" . | quote }}
   from:
-    {{- range $component, $type := $senders }}
+    {{- if .Values.exporter.enabled }}
     - ref:
         apiVersion: sources.knative.dev/v1
         kind: SinkBinding
-        name: {{ include "rollcall.component" (list $ $component) }}
-        namespace: {{ include "rollcall.namespace" $ | quote }}
+        name: {{ include "rollcall.component" (list . "exporter") }}
+        namespace: {{ include "rollcall.namespace" . | quote }}
     {{- end }}
-    {{- range .Values.auth.extraSenders }}
+    {{- range $senders }}
     - sub: {{ quote . }}
     {{- end }}
 {{- end }}

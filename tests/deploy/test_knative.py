@@ -102,6 +102,26 @@ def test_the_trigger_passes_every_input_and_no_result():
     assert [t for t in [*inputs, *results, "com.example.other"] if passes(trigger, t)] == inputs
 
 
+def test_results_reach_a_guarded_broker_with_no_binding_on_the_handler():
+    """A SinkBinding there would own the containers, and `helm upgrade` would fail on a conflict."""
+    objects = template({"auth": {"enabled": True}, "rollcall": {"emitResults": True}})
+
+    assert [b["spec"]["subject"]["kind"] for b in objects.of("SinkBinding")] == ["Deployment"]
+    (projected,) = objects.pod("handler")["spec"]["volumes"][1]["projected"]["sources"]
+    audience = projected["serviceAccountToken"]["audience"]
+    assert audience == "eventing.knative.dev/broker/rollcall/rollcall"
+    senders = objects.of("EventPolicy")[0]["spec"]["from"]
+    assert {"sub": "system:serviceaccount:rollcall:rollcall-handler"} in senders
+    assert refused_by_serving(objects.pod("handler")) == set()
+
+
+def test_the_brokers_token_goes_to_no_other_results_sink():
+    results = {"emitResults": True, "resultsSink": "https://results.example.invalid"}
+    objects = template({"auth": {"enabled": True}, "rollcall": results})
+
+    assert [v["name"] for v in objects.pod("handler")["spec"]["volumes"]] == ["rollcall-tmp"]
+
+
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_an_example_gives_the_same_by_kustomize_as_by_helm(example):
     folder = ROOT / "examples/knative" / example

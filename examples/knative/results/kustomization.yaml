@@ -3,7 +3,6 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../../../knative
-  - sinkbinding.yaml
   - extra.yaml
 patches:
   - target: {name: rollcall-(exporter|handler), kind: (Deployment|Service)}
@@ -11,3 +10,9 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/args/-
         value: --emit-results=true
+  # The address of the default Broker class. `kubectl -n rollcall get broker` shows yours.
+  - target: {kind: Service, name: rollcall-handler}
+    patch: |
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --results-sink=http://broker-ingress.knative-eventing.svc/rollcall/rollcall

@@ -1,3 +1,3 @@
-# The same with Helm. The chart makes the SinkBinding; apply extra.yaml too.
+# The same with Helm. Apply extra.yaml too.
 rollcall:
   emitResults: true
