@@ -112,7 +112,14 @@ class Agenda:
         if ticket.verdict.source and verb == "created" and ticket.verdict.source[1] != "created":
             verb = "updated"  # deleted and made again
         self._renew(ticket, Verdict("forwarded", (ref, verb)), self.index.source(ref).version, now)
+        ticket.since = now
         self._forwards.set(ref, self._due(ticket, now))
+
+    def drop_forwards(self, before: float) -> None:
+        """For a standby, which sees no acknowledgement of what the leader has forwarded."""
+        for ref in [ref for ref, ticket in self._notices.items() if ticket.since < before]:
+            del self._notices[ref]
+            self._forwards.discard(ref)
 
     def review(self, now: float) -> None:
         """Takes in whatever has changed in the index."""

@@ -56,6 +56,8 @@ class Desk:
                     if self._agenda.next_due() <= now or not self._timekeeper:
                         self._work.notify()
                     return announcement
+                if not allowed:  # by then a dead leader would have been replaced
+                    self._agenda.drop_forwards(now - 2 * self.settings.lease_duration)
                 if self._timekeeper:
                     self._work.wait()
                     continue
