@@ -3,6 +3,9 @@
 # A 1 MiB ConfigMap of control characters is 6 MiB of JSON, and ApiServerSource sends it whole.
 BODY_BYTES = 8 * 1024 * 1024
 NESTING = 64
+# Parsed, a body of nothing but `[]` would take some twenty times its size.
+JSON_VALUES = 500_000
+NAMESPACES_PER_EVENT = 1000
 CONSUMERS_PER_EVENT = 500
 SOURCES_PER_WORKLOAD = 500
 PATTERNS_PER_WORKLOAD = 100

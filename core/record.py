@@ -19,7 +19,8 @@ VERSION = 1
 DELETED = "deleted"
 """In place of a digest: whatever content comes back is a change."""
 
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_MOST = 2**62
+_Count = Annotated[int, msgspec.Meta(ge=0, le=_MOST)]
 _Time = Annotated[float, msgspec.Meta(ge=0, le=2**35)]
 
 
@@ -112,7 +113,9 @@ def read(text: str | None, uid: str) -> Record | None:
 
 
 def write(record: Record) -> str:
-    return msgspec.json.encode(record).decode()
+    # Counting on from a doctored record must not give one that cannot be read back.
+    readable = replace(record, serial=min(record.serial, _MOST), rolls=min(record.rolls, _MOST))
+    return msgspec.json.encode(readable).decode()
 
 
 def warned_of(problems: Sequence[str]) -> str:

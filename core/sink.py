@@ -89,6 +89,10 @@ class Sink:
         message = to_binary_event(CloudEvent(attributes, data))
         headers = message.headers | {k: v for k, v in extensions.items() if k in _TRACE_HEADERS}
         if self._token and (authorization := self._token()):
+            if not (authorization.isascii() and authorization.isprintable()):
+                return Answer(
+                    event_id, 0, cause="the token file holds something other than a token"
+                )
             headers["Authorization"] = authorization
         try:
             response = self._pool.urlopen(
@@ -104,7 +108,7 @@ class Sink:
 def _cause(status: int, body: bytes) -> str:
     try:
         said = dig(msgspec.json.decode(body), "error")
-    except msgspec.DecodeError:
+    except (ValueError, RecursionError):
         said = None
     return f"status {status}: {str(said)[:600]}" if said else f"status {status}"
 
@@ -123,7 +127,7 @@ def _trust(authorities: str) -> ssl.SSLContext | None:
 def _overrides(text: str) -> dict[str, str]:
     try:
         extensions = (json.loads(text).get("extensions") or {}) if text.strip() else {}
-        found = {name: str(value) for name, value in extensions.items()}
+        found = {name.lower(): str(value) for name, value in extensions.items()}
     except (ValueError, AttributeError):
         raise RollcallError('K_CE_OVERRIDES is not JSON like {"extensions":{"a":"b"}}') from None
     for name in found:

@@ -42,7 +42,7 @@ def create_app(settings: Settings, api: Api) -> Flask:
         if len(body := request.get_data()) > limits.BODY_BYTES:
             raise RequestEntityTooLarge
         task = receive({name.lower(): value for name, value in request.headers}, body, settings)
-        log.debug("event received", extra=fields(type=task.type[:200], id=task.id[:200]))
+        log.debug("event received", extra=fields(type=task.type, id=task.id))
         read_only = dry_run or task.dry_run or settings.dry_run
         outcomes = processor.process(task, read_only)
         g.outcomes = [] if read_only else outcomes

@@ -29,6 +29,7 @@ _PING = "dev.knative.sources.ping"
 _JSON_TYPE = re.compile(r"(application|text)/([\w.-]+\+)?json")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_LONGEST_REPEATED = 256
 _TRACE = {"traceparent": r"[0-9a-f]{2}(-[0-9a-f]{2,32}){3}", "tracestate": r"[ -~]{1,512}"}
 
 
@@ -71,7 +72,12 @@ def receive(headers: Mapping[str, str], body: bytes, settings: Settings) -> Task
     elif asked := _from_subject(event_type, attributes.get("subject", ""), settings):
         asked["hints"] = _hints(data, attributes.get("datacontenttype", ""), settings)
     dry_run = values.go_bool(str(attributes.get(events.DRY_RUN, False))) is not False
-    return Task(attributes["id"], event_type, trace, dry_run, **asked)
+    return Task(_repeatable(attributes["id"]), _repeatable(event_type), trace, dry_run, **asked)
+
+
+def _repeatable(text: str) -> str:
+    """Fit to go into a log line or a result event for each workload."""
+    return text[:_LONGEST_REPEATED].encode(errors="replace").decode()
 
 
 def _event(headers: Mapping[str, str], body: bytes) -> tuple[dict[str, Any], Any]:
@@ -129,8 +135,11 @@ def _media_type(content_type: str) -> str:
 
 def _json(body: bytes, what: str) -> Any:
     too_deep = RefusedError(400, f"{what} is nested deeper than the limit of {limits.NESTING}")
-    if body.count(b"[") + body.count(b"{") > limits.NESTING:
-        brackets = _STRING.sub(b"", body).translate(None, _NOT_BRACKETS)
+    if sum(map(body.count, b"[{,")) > limits.NESTING:
+        bare, strings = _STRING.subn(b"", body, limits.JSON_VALUES + 1)
+        if max(strings, sum(map(bare.count, b"[{,"))) > limits.JSON_VALUES:
+            raise RefusedError(413, f"the limit is {limits.JSON_VALUES} JSON values in {what}")
+        brackets = bare.translate(None, _NOT_BRACKETS)
         depths = itertools.accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)
         if any(depth > limits.NESTING for depth in depths):
             raise too_deep
@@ -194,6 +203,9 @@ def _from_ping(data: Any) -> dict[str, Any]:
     names = asked.get("namespaces") or []
     if not isinstance(names, list):
         raise RefusedError(400, "data.namespaces must be a list")
+    if len(names) > limits.NAMESPACES_PER_EVENT:
+        limit = limits.NAMESPACES_PER_EVENT
+        raise RefusedError(413, f"the limit is {limit} namespaces in an event; name none for all")
     wanted = tuple(dict.fromkeys(_namespace(str(name), "data.namespaces") for name in names))
     return {"namespaces": wanted, "everywhere": not wanted}
 
