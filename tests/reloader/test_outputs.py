@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.reloader.catalog import PAUSE, R
+from tests.reloader.catalog import MATCH, PAUSE, SEARCH, R
 from tests.support.cluster import ROOT
 from tests.support.manifests import AUTO
 from tests.support.waiting import wait_for
@@ -105,6 +105,21 @@ def test_a_roll_is_told_in_an_event_the_log_and_the_metrics(pair, module_ns):
     by_namespace = "reloader_reload_executed_total_by_namespace"
     total = metric("reloader_reload_executed_total", success="true")
     assert metric(by_namespace, success="true", namespace=ns.name) == total >= 1
+
+
+def test_of_two_users_of_a_source_only_the_one_that_searches_is_written_to(pair, module_ns):
+    config = module_ns.configmap(annotations=MATCH)
+    other = module_ns.deployment(uses=[config])
+    searching = module_ns.deployment(uses=[config], annotations=SEARCH)
+    searching.wait_recorded()
+    config.edit()
+
+    searching.wait_rolls(1)
+    pair.settled()
+    assert (other.rolls, other.record, other.events(reason="Reloaded")) == (0, None, [])
+    for version in searching.history:
+        assert "paused" not in version["spec"]
+        assert f"deployment.{R}/paused-at" not in version["metadata"]["annotations"]
 
 
 def test_bad_values_warn_on_their_own_workload_and_stop_no_roll(pair, module_ns):
