@@ -32,12 +32,22 @@ class Books:
     """By source: the content that the pods started with. None: it did not exist."""
     owed: dict = field(default_factory=dict)
     """By source: a change that has to reach the pods, and what can show that it happened."""
+    witnessed: set = field(default_factory=set)
+    """Sources that were edited while the exporter knew this workload."""
+    deployed_over: set = field(default_factory=set)
+    """Sources whose edit a deploy followed, with the exporter there to see both."""
     causes: list = field(default_factory=list)
     """(source, resourceVersion) of each change that no roll has been made for."""
     tampered: bool = False
     """Another writer has removed or rewound the record, and Rollcall has not written since."""
     doubts: int = 0
     """Rolls allowed because the evidence cannot settle "never missed" against "never twice"."""
+
+    def forget_order(self, source):
+        if source in self.deployed_over and self.owed.get(source) == MEMORY:
+            del self.owed[source]
+        self.witnessed.discard(source)
+        self.deployed_over.discard(source)
 
 
 class Promises:
@@ -64,11 +74,20 @@ class Promises:
         for books in (self.books[plural] for plural in plurals if plural in self.books):
             books.owed = {k: proof for k, proof in books.owed.items() if proof == RECORD}
             books.doubts += books.tampered
+            books.witnessed, books.deployed_over = set(), set()
+
+    def note_gap(self, plural):
+        """A watch has lost events, and listed again."""
+        self.note_amnesia([plural])
+        for books in self.books.values():
+            books.forget_order(plural)
 
     def note_event_without_hints(self):
-        """Only the exporter can tell that a record was rewound."""
+        """Only the exporter can tell that a record was rewound, or when a deploy came."""
         for books in self.books.values():
             books.doubts += books.tampered
+            for source in SOURCE_KINDS:
+                books.forget_order(source)
 
     def check_pods(self):
         for plural, books in self.books.items():
@@ -94,12 +113,19 @@ class Promises:
                 if books.pods[source] is None:
                     books.owed.pop(source, None)
                 continue
+            if before and after and world.exporter_knows(plural):
+                books.witnessed.add(source)
             entry = entries_of(workload).get(source, {})
             recorded = self._contents.get(entry.get("rv"))
             comparable = entry.get("digest") or (entry and settings.reload_on_create)
-            if is_return and (books.tampered or recorded != books.pods[source]):
-                # The content is back where it was. What pods started with meanwhile left no trace.
+            unrecorded = recorded != books.pods[source] or not (
+                recorded or settings.reload_on_delete
+            )
+            if is_return and (books.tampered or unrecorded):
+                # Back where it was. Only the exporter can have seen a deploy in between.
                 books.owed.pop(source, None)
+                if source in books.deployed_over and before and not books.tampered:
+                    books.owed[source] = MEMORY
             elif comparable and not books.tampered:
                 books.owed[source] = RECORD
             elif world.exporter_knows(plural):
@@ -114,6 +140,8 @@ class Promises:
     def _note_update(self, books, old, new, by):
         restarts = old["spec"]["template"] != new["spec"]["template"]
         if restarts:
+            witnessed = {s for s in books.owed if s in books.witnessed}
+            books.deployed_over = set() if by == "rollcall" else books.deployed_over | witnessed
             books.pods, books.owed = dict(self.content), {}
         if by == "rollcall":
             books.tampered = False

@@ -98,6 +98,17 @@ STORIES_AND_ROLLS = {
     "an edit before the handler's first look": ("edit secrets", {}, 1),
     "a label": ("settle; label secrets", {}, 0),
     "a deploy that carries the edit": ("settle; edit configmaps; deploy deployments", {}, 0),
+    "an edit that is undone after a deploy": (
+        "settle; edit configmaps; deploy deployments; restore configmaps",
+        {},
+        1,
+    ),
+    "an edit that is undone after a deploy, with the first event under way": (
+        "settle; edit configmaps; deploy deployments; announce; restore configmaps",
+        {},
+        1,
+    ),
+    "an edit that is undone": ("settle; edit configmaps; restore configmaps", {}, 0),
     "a slow handler": (
         "settle; edit configmaps; decide; edit configmaps; handle; step 0",
         {},

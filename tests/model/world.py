@@ -131,7 +131,7 @@ class World:
         """After a 410: what happened in between is never seen."""
         if self.exporter:
             if self.exporter.unseen(plural):
-                self.promises.note_amnesia([plural])
+                self.promises.note_gap(plural)
             self.exporter.list(plural)
 
     def catch_up(self):

@@ -111,6 +111,17 @@ def test_with_the_state_it_can_roll_a_workload_that_was_never_rolled_once(open_h
     assert workload.rolls == 1
 
 
+def test_with_the_state_it_can_roll_once_for_a_write_that_changed_no_content(open_handler, open_ns):
+    config = open_ns.configmap()
+    workload = recorded_consumer(open_handler, config)
+    look_at(open_handler, workload, claim(workload, config, straddled=True))
+    assert workload.rolls == 0
+    config.label({"team": "a"})
+    for _ in range(4):
+        look_at(open_handler, workload, claim(workload, config, straddled=True))
+    assert workload.rolls == 1
+
+
 def test_with_the_state_it_can_pass_a_change_off_as_deployed(open_handler, open_ns):
     config = open_ns.configmap()
     workload = recorded_consumer(open_handler, config)
