@@ -118,12 +118,14 @@ def _template_of(revision: Json) -> Json:
 
 def _came_after(other: Json, revision: Json) -> bool:
     """A controller renumbers a revision that it returns to, but cannot make it younger."""
-    created = (dig(found, "metadata", "creationTimestamp") for found in (other, revision))
+    theirs, ours = (dig(found, "metadata", "creationTimestamp") for found in (other, revision))
+    # Times are whole seconds, and a ControllerRevision keeps no other trace of a return.
+    tied = theirs == ours and other is not revision and "revision" in revision
     renumbered = any(
         f"{prefix}/revision-history" in strings_in(revision, "metadata", "annotations")
         for prefix in _REVISION_PREFIXES
     )
-    return bool(renumbered or next(created) > next(created) or _number(other) > _number(revision))
+    return bool(renumbered or tied or theirs > ours or _number(other) > _number(revision))
 
 
 def _number(revision: Json) -> int:
