@@ -63,7 +63,7 @@ class Reader:
         return self.live(kind, found) if kind and found else None
 
     def workloads(self, kind: Kind, namespace: str) -> list[Live]:
-        return [self.live(kind, found) for found in self._listed(kind, namespace)]
+        return [self.live(kind, found) for found in self.listed(kind, namespace)]
 
     def live(self, kind: Kind, found: Json) -> Live:
         projected = workload.project(kind, found, self.settings)
@@ -73,10 +73,10 @@ class Reader:
         return Live(projected.borrowing(lender.workload if lender else None), found, lender)
 
     def namespace(self, name: str, version: str = "") -> Namespace:
-        return self._once(("namespace", name), lambda: self._scope.read(name, version))
+        return self.once(("namespace", name), lambda: self._scope.read(name, version))
 
     def source(self, ref: SourceRef) -> Source | None:
-        return self._once(ref, lambda: self._read_source(ref))
+        return self.once(ref, lambda: self._read_source(ref))
 
     def case(self, live: Live, hint: Hint | None = None, updated: SourceRef | None = None) -> Case:
         subject, home = live.workload, live.workload.key.namespace
@@ -135,14 +135,14 @@ class Reader:
         return [
             SourceRef(kind, home, name)
             for kind in interest.searched_kinds
-            for name in self._names(kinds.SOURCES[kind], home)
+            for name in self.names(kinds.SOURCES[kind], home)
         ]
 
-    def _names(self, resource: Resource, namespace: str) -> list[str]:
+    def names(self, resource: Resource, namespace: str) -> list[str]:
         def read() -> list[str]:
-            return [m["metadata"]["name"] for m in self._listed(resource, namespace, METADATA_LIST)]
+            return [m["metadata"]["name"] for m in self.listed(resource, namespace, METADATA_LIST)]
 
-        return self._once((resource, namespace), read)
+        return self.once((resource, namespace), read)
 
     def _read_source(self, ref: SourceRef) -> Source | None:
         if ref.kind == kinds.SELECTION:
@@ -152,7 +152,7 @@ class Reader:
         if source is None or ref.kind != kinds.PROVIDER_CLASS:
             return source
         statuses = sorted(
-            self._listed(kinds.MOUNT_STATUSES, ref.namespace),
+            self.listed(kinds.MOUNT_STATUSES, ref.namespace),
             key=lambda status: status["metadata"]["creationTimestamp"],
         )
         mounts = tuple(shown for name, shown in map(sources.mounted, statuses) if name == ref.name)
@@ -171,7 +171,7 @@ class Reader:
                 raise RollcallError(f"the limit is {limit} objects for a Resource watcher rule")
         return Source(ref, sources.members_version(members), members=members)
 
-    def _listed(
+    def listed(
         self, resource: Resource, namespace: str, accept: str = "application/json"
     ) -> Iterator[Json]:
         try:
@@ -180,7 +180,7 @@ class Reader:
             if not (resource.optional and error.unavailable):
                 raise
 
-    def _once(self, what: Hashable, read: Callable[[], T]) -> T:
+    def once(self, what: Hashable, read: Callable[[], T]) -> T:
         """The consumers in one event share each read, and its failure."""
         with self._locks.setdefault(what, threading.Lock()):
             if what not in self._results:

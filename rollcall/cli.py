@@ -1,6 +1,6 @@
 """The `rollcall` command. Subcommands are imported when used, to keep the handler's start short."""
 
-import importlib
+import importlib.util
 import sys
 from pathlib import Path
 
@@ -55,6 +55,8 @@ def rollcall() -> None:
 @click.option("--keep", is_flag=True, help="Stay up to play with, until Ctrl-C.")
 def demo(keep: bool) -> None:
     """Show the whole flow on a throwaway local control plane."""
+    if importlib.util.find_spec("rollcall.demo") is None:
+        raise RollcallError("the image has no demo; run `make demo` in a clone of the repository")
     from rollcall.demo import run
 
     run(keep)

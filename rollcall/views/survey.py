@@ -106,7 +106,7 @@ class Survey(Reader):
                 raise RollcallError(f"there is no namespace {name}")
             return found[0]
 
-        return self._once(("namespace object", name), read)
+        return self.once(("namespace object", name), read)
 
     def out_of_scope(self, namespace: str) -> str:
         """Why Rollcall does nothing in this namespace, if that is so."""
@@ -134,7 +134,7 @@ class Survey(Reader):
         def read() -> Json | None:
             return self.api.get(kinds.SOURCES[ref.kind], ref.namespace, ref.name, METADATA)
 
-        return self._once(("metadata", ref), lambda: self._unless_hidden(ref, read))
+        return self.once(("metadata", ref), lambda: self._unless_hidden(ref, read))
 
     def content(self, ref: SourceRef) -> Source | None:
         return self._unless_hidden(ref, lambda: Reader.source(self, ref))
@@ -147,7 +147,7 @@ class Survey(Reader):
             found = Keyring(self.api, home).for_seals(create=False)
             return found if found.current else f"the key Secret {home}/{keyring.NAME} is unreadable"
 
-        return self._once("keys", read)
+        return self.once("keys", read)
 
     def warnings(self, namespace: str, uid: str) -> Sequence[Json]:
         """Rollcall's Warning Events on one workload, oldest first."""
@@ -161,21 +161,21 @@ class Survey(Reader):
                 by_uid[dig(event, "involvedObject", "uid")].append(event)
             return by_uid
 
-        return self._once(("events", namespace), read).get(uid, ())
+        return self.once(("events", namespace), read).get(uid, ())
 
-    def _names(self, resource: Resource, namespace: str) -> list[str]:
+    def names(self, resource: Resource, namespace: str) -> list[str]:
         kind = next(kind for kind, known in kinds.SOURCES.items() if known == resource)
         return list(self._listing(kind, namespace) or ())
 
     def _listing(self, kind: str, namespace: str) -> dict[str, Source] | None:
         def read() -> dict[str, Source]:
             listed = {}
-            for found in self._listed(kinds.SOURCES[kind], namespace, METADATA_LIST):
+            for found in self.listed(kinds.SOURCES[kind], namespace, METADATA_LIST):
                 ref = SourceRef(kind, namespace, found["metadata"]["name"])
                 listed[ref.name] = sources.from_object(ref, found, self.settings)
             return listed
 
-        listed = self._once(("listing", kind, namespace), lambda: _allowed(read))
+        listed = self.once(("listing", kind, namespace), lambda: _allowed(read))
         if listed is None:
             self.unlisted.add((kind, namespace))
         return listed
