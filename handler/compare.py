@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from core import digests, kinds
+from core.events import Seen
 from core.follow import Follow
 from core.record import DELETED, Entry
 from core.sources import ABSENT, Source, SourceRef, Verb, member_changes
@@ -93,13 +94,19 @@ def _present(
     if entry and (entry.digest == DELETED or (appeared and follow.on_create)):
         change = Change(source.ref, "created")
     seen = case.seen(source.ref)
-    if not change and seen and seen.straddled and entry and entry.version != source.version:
+    if not change and seen and entry and _went_back_after_deploy(seen, source, entry):
         change = Change(source.ref, "updated")
     if change := change or _evidence(case, follow, entry):
         return new, change
     if entry and entry.digest:
         return replace(new, adopted=_still_adopted(case, follow, entry)), None
     return replace(new, adopted="" if seen and seen.change else source.version), None
+
+
+def _went_back_after_deploy(seen: Seen, source: Source, entry: Entry) -> bool:
+    """The content is as recorded, but pods were started on what it was in between."""
+    overtaken = seen.change == "updated" and seen.carried and seen.version != source.version
+    return (seen.straddled or overtaken) and entry.version != source.version
 
 
 def _still_adopted(case: Case, follow: Follow, entry: Entry) -> str:
