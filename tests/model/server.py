@@ -82,7 +82,12 @@ class Server:
             "creationTimestamp": values.rfc3339(self._clock()),
         }
         revision = {"metadata": metadata, "spec": {"template": template}}
-        self._objects[_HISTORY[plural]].setdefault(name, revision)["revision"] = self.version
+        revision = self._objects[_HISTORY[plural]].setdefault(name, revision)
+        if plural == "deployments":
+            number = {"deployment.kubernetes.io/revision": str(self.version)}
+            revision["metadata"]["annotations"] = number
+        else:
+            revision["revision"] = self.version
 
 
 def _apply(document, operation):

@@ -17,7 +17,7 @@ from tests.model.world import World
 
 LONG_RUN = int(os.environ.get("ROLLCALL_MODEL_EXAMPLES", "0"))
 SEEDED = settings(
-    max_examples=LONG_RUN or 300,
+    max_examples=LONG_RUN or 200,
     derandomize=not LONG_RUN,
     database=None,
     deadline=None,

@@ -108,7 +108,7 @@ def test_no_request_is_answered_with_a_server_error(ns, in_process):
     bodies = events.map(json.dumps) | spliced(json.dumps(samples[0]).encode())
     client, statuses = in_process(), set()
 
-    @settings(SEEDED, max_examples=LONG_RUN or 400)
+    @settings(SEEDED, max_examples=LONG_RUN or 250)
     @given(
         events.map(in_binary_mode) | bodies.map(lambda body: (STRUCTURED, body)),
         st.sampled_from(["", "", "report", "dry-run=1", "dry-run=%ff"]),

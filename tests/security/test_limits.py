@@ -187,5 +187,5 @@ def test_the_objects_of_a_watcher_rule(ns, in_process, monkeypatch):
     for status in (204, 204, 503):
         ns.secret(labels={"app": "a"})
         answer = client.post("/", data=json.dumps(event), headers=STRUCTURED)
-        assert answer.status_code == status
+        assert answer.status_code == status, answer.text
     assert "the limit is 2 objects" in answer.json["error"]

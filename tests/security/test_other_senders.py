@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from handler import patch
 from tests.security.events import STRUCTURED, api_server_source, recorded_consumer
 from tests.support.cluster import ROOT
 from tests.support.manifests import AUTO
@@ -66,3 +67,21 @@ def test_each_example_event_reaches_the_quickstart_workload(open_handler, open_n
         event = json.loads(example.read_text().replace("default", open_ns.name))
         assert open_handler.request("POST", "/", json=event, headers=STRUCTURED).status == 204
         assert workload.rolls == rolls, example.name
+
+
+def test_a_first_annotation_by_another_writer_is_a_conflict_and_no_failure(
+    ns, in_process, monkeypatch
+):
+    workload = ns.statefulset(uses=[ns.configmap()], template_annotations=AUTO)
+    build = patch.for_decision
+
+    def overtaken(*arguments):
+        workload.annotate({"other": "writer"})
+        return build(*arguments)
+
+    monkeypatch.setattr(patch, "for_decision", overtaken)
+    event = {"specversion": "1.0", "id": "1", "source": "tests", "subject": workload.subject}
+    event = json.dumps(event | {"type": "dev.rollcall.workload.changed"})
+    answer = in_process().post("/", data=event, headers=STRUCTURED)
+    assert answer.status_code == 204, answer.text
+    assert set(workload.annotations) == {"other", "rollcall/record"}
