@@ -4,15 +4,14 @@ import contextlib
 import time
 from dataclasses import dataclass, replace
 
-from core import kinds
+from core import kinds, record
 from core.api import ApiError
 from core.errors import RollcallError
 from core.events import Hint
 from core.progress import desired_pods
-from core.record import NewerRecordError
 from core.sources import SourceRef
 from core.workload import REPLACES
-from handler import evict, jobs
+from handler import borrowed, evict, jobs, patch
 from handler.case import Case
 from handler.decide import decide
 from handler.decision import Decision, Notice
@@ -38,7 +37,7 @@ class Reconciler:
             attempts_left -= 1
             try:
                 return self._attempt(reader, live, hint)
-            except NewerRecordError as error:
+            except record.NewerRecordError as error:
                 notices = (Notice("RecordTooNew", str(error)),)
                 return Outcome(key, Decision("skipped", str(error), notices=notices), live.workload)
             except ApiError as error:
@@ -121,5 +120,7 @@ class Reconciler:
         return Outcome(job.workload.key, decision, job.workload)
 
 
-def _state(live: Live) -> tuple[str, str]:
-    return live.workload.state_id, live.lender.workload.state_id if live.lender else ""
+def _state(live: Live) -> object:
+    """All that a patch of this workload tests."""
+    own = patch.conditions(live.object, record.ANNOTATION)
+    return own, live.lender and patch.conditions(live.lender.object, borrowed.ROLLED_FOR)
