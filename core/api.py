@@ -282,7 +282,7 @@ def network_cause(error: BaseException) -> str:
         return "its name does not resolve"
     if isinstance(error, urllib3.exceptions.ProtocolError):
         return "the connection broke"
-    while inner := error.__cause__ or error.__context__:
+    while not isinstance(error, OSError) and (inner := error.__cause__ or error.__context__):
         error = inner
     if isinstance(error, OSError):
         return re.sub(r" \(_ssl\.c:\d+\)|^_ssl\.c:\d+: ", "", error.strerror or str(error))

@@ -37,7 +37,7 @@ _IDLE_SECONDS = 10
 @click.option("--changes", default=5000, type=click.IntRange(100), show_default=True)
 @click.option("--workloads", default=200, type=click.IntRange(2), show_default=True)
 @click.option("--seed", default=1, show_default=True)
-@click.option("--limit", default=600, show_default=True, help="Seconds for making the changes.")
+@click.option("--limit", default=900, show_default=True, help="Seconds for making the changes.")
 @click.option("--patience", default=150, show_default=True, help="Seconds for the last rolls.")
 @click.option("--logs", type=click.Path(path_type=Path), help="Keep the programs' logs here.")
 def main(
@@ -99,7 +99,8 @@ def _drive(fleet: Fleet, system: System, faults: Faults, changes: int, deadline:
         try:
             marks = [changes * percent // 100 for percent in range(100, 0, -2)]
             while marks and time.monotonic() < deadline and not mishaps.done():
-                if not sum(fleet.step(pair) for pair in fleet.pairs):
+                steps = (fleet.step(p, fleet.changes < faults.allowed_changes) for p in fleet.pairs)
+                if not sum(steps):
                     time.sleep(0.05)
                 if fleet.changes >= marks[-1]:
                     marks = [mark for mark in marks if mark > fleet.changes]

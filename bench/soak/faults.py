@@ -45,8 +45,12 @@ class System:
         ]
 
     def is_settled(self) -> bool:
-        unsettled = (each.metric("rollcall_unsettled_consumers") for each in self.exporters)
-        return not any(unsettled) and self.broker.is_idle
+        """A younger standby cannot know that an edit it did not see changed only labels."""
+        return self.leader().metric("rollcall_unsettled_consumers") == 0 and self.broker.is_idle
+
+    def leader(self) -> Program:
+        leader: Program = max(self.exporters, key=lambda each: each.metric("rollcall_leader"))
+        return leader
 
     def memory(self) -> dict[str, float]:
         """Resident MiB of the exporter and the handler that are spared."""
@@ -60,6 +64,8 @@ class Faults:
     def __init__(self, cluster: Cluster, system: System, fleet: Fleet, seed: int) -> None:
         self.mishaps: Counter[str] = Counter()
         self.answers: Counter[str] = Counter()
+        self.allowed_changes = 0.0
+        """Changes wait here for the mishaps to catch up, so a fast machine skips none."""
         self._spares = False
         self._cluster, self._system, self._fleet = cluster, system, fleet
         self._chance, self._noise = random.Random(seed), random.Random(seed)
@@ -83,6 +89,7 @@ class Faults:
             plan.insert(place, self._kill_everything)
         for number, mishap in enumerate(plan, 1):
             progress = number / (len(plan) + 1)
+            self.allowed_changes = changes * (number + 1) / (len(plan) + 1) - 1
             while self._fleet.changes < changes * progress and not stop.wait(0.05):
                 pass
             if stop.is_set():
@@ -90,6 +97,7 @@ class Faults:
             self._spares = progress >= _SPARED_FROM
             mishap()
             self.mishaps[mishap.__name__.strip("_").replace("_", " ")] += 1
+        self.allowed_changes = changes
         stop.wait()
         self._system.proxy.rule = None
         self._system.broker.loss = 0
@@ -113,7 +121,7 @@ class Faults:
         return None
 
     def _kill_the_leader(self) -> None:
-        _revive(self._system.exporters[1] if self._spares else self._leader())
+        _revive(self._system.exporters[1] if self._spares else self._system.leader())
 
     def _kill_a_handler(self) -> None:
         _revive(self._system.handlers[1 if self._spares else self._chance.randrange(2)])
@@ -122,7 +130,7 @@ class Faults:
         _revive(*self._system.exporters, *self._system.handlers)
 
     def _suspend_the_leader(self) -> None:
-        leader = self._leader()
+        leader = self._system.leader()
         os.kill(leader.pid, signal.SIGSTOP)
         time.sleep(8)
         os.kill(leader.pid, signal.SIGCONT)
@@ -159,9 +167,6 @@ class Faults:
 
     def _delete_the_key(self) -> None:
         self._cluster.delete("Secret", KEY_SECRET, HOME)
-
-    def _leader(self) -> Program:
-        return max(self._system.exporters, key=lambda each: each.metric("rollcall_leader"))
 
     @contextmanager
     def _also(self, rule: Callable[[Call], object]) -> Iterator[None]:

@@ -72,8 +72,8 @@ def test_lists_hold_no_content_and_start_over_when_a_page_expires(ns, launch, pr
     pair = launch.pair(ns, "--watch-timeout=2s", server=proxy.url, in_pod=True)
     empty = pair.exporter.metric("process_resident_memory_bytes")
     pair.exporter.kill()
-    for _ in range(260):
-        ns.secret(data={"key": "x" * 200_000})
+    for size in [900_000] * 20 + [1] * 240:
+        ns.secret(data={"key": "x" * size})
     last = ns.secret("z-on-the-second-page")
     web = ns.deployment(annotations={"secret.reloader.stakater.com/reload": last.name})
     expiries = [Refusal(410)]
@@ -91,7 +91,7 @@ def test_lists_hold_no_content_and_start_over_when_a_page_expires(ns, launch, pr
     web.wait_rolls(1)
     assert not expiries
     assert pair.exporter.metric("rollcall_sources", kind="secret") == 261
-    assert pair.exporter.metric("process_resident_memory_bytes") < empty + 15 * MIB  # of 50
+    assert pair.exporter.metric("process_resident_memory_bytes") < empty + 8 * MIB  # of 17
     ns.cluster.delete("Secret", "", ns.name)
 
 

@@ -81,6 +81,23 @@ def test_a_leader_that_is_stopped_hands_over_and_one_that_cannot_list_does_not_s
     wait_for(lambda: leads(leader))  # long before the 600 s are over
 
 
+def test_a_label_edit_from_before_a_standby_started_rolls_nothing_when_it_takes_over(ns, launch):
+    config, web = consumer(ns)
+    pair = launch.pair(ns, *HA, in_pod=True)
+    web.wait_recorded()
+    config.edit()
+    web.wait_rolls(1)
+    config.label({"edited": "but-not-its-data"})
+    standby = launch.exporter(ns, *HA, sink=pair.handler, in_pod=True)
+    pair.settled()
+    assert standby.metric("rollcall_unsettled_consumers") == 1  # only the leader saw that edit
+
+    pair.exporter.stop()
+
+    standby.settled()
+    assert web.rolls == 1
+
+
 def test_a_failover_does_not_call_the_webhook_again_for_old_changes(ns, launch):
     old, new = ns.configmap(), ns.configmap()
     with closing(Receiver()) as sink:
