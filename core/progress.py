@@ -84,7 +84,9 @@ def _deployment(found: Json) -> Progress:
     condition = _condition(found, "Progressing")
     if condition.get("reason") == "ProgressDeadlineExceeded":
         return Progress("failed", f"past its progress deadline, with {progress.detail}")
-    all_new = _number(found, "status", "updatedReplicas") >= _number(found, "status", "replicas")
+    # With the Recreate strategy that reason outlasts the old pods, so the new ones must be there.
+    expected = max(desired_pods(found), _number(found, "status", "replicas"))
+    all_new = _number(found, "status", "updatedReplicas") >= expected
     if condition.get("reason") == "NewReplicaSetAvailable" and all_new:
         return Progress("complete", progress.detail)  # it finished; pods went missing afterwards
     return progress._replace(moved_at=values.timestamp(condition.get("lastUpdateTime")))

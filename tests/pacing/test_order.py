@@ -119,3 +119,17 @@ def test_a_stuck_rollout_gives_up_its_place_with_a_warning(ns, launch, consumer)
 
     behind.wait_rolls(1)
     warned(stuck, "past its progress deadline")
+
+
+def test_a_recreate_rollout_is_rolling_while_it_has_no_pods(ns, launch, kubelet, consumer):
+    pair = launch.pair(ns, in_pod=True)
+    config = ns.configmap()
+    web = consumer(ns, config, replicas=1, spec={"strategy": {"type": "Recreate"}})
+    wait_for(lambda: is_complete(web.get()))
+    kubelet.hold()
+
+    config.edit()
+
+    wait_for(lambda: "replicas" not in web.get()["status"])
+    pair.barrier(kinds=["configmap"])
+    assert pair.exporter.metric("rollcall_consumer_state", name=web.name, state="rolling") == 1
