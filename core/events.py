@@ -1,6 +1,6 @@
 """The CloudEvents that Rollcall sends and receives. docs/events.md describes them."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -53,6 +53,19 @@ class Event(msgspec.Struct, frozen=True):
     type: str
     subject: str
     data: object = None
+
+
+class Answer(NamedTuple):
+    event_id: str
+    status: int
+    """0 when there was none."""
+    body: bytes = b""
+    cause: str = ""
+    retry_after: float = 0
+
+    @property
+    def accepted(self) -> bool:
+        return 200 <= self.status < 300
 
 
 def about_source(ref: SourceRef, verb: Verb, data: Data | None = None) -> Event:

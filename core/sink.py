@@ -7,7 +7,7 @@ import ssl
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import urllib3
@@ -17,7 +17,7 @@ from cloudevents.core.v1.event import CloudEvent
 from core.api import network_cause, retry_after
 from core.credentials import TokenFile
 from core.errors import RollcallError, quoted
-from core.events import Event
+from core.events import Answer, Event
 from core.kinds import dig
 
 _CORE_ATTRIBUTES = (
@@ -32,19 +32,6 @@ _CORE_ATTRIBUTES = (
     "dataschema",
 )
 _TRACE_HEADERS = ("traceparent", "tracestate")
-
-
-class Answer(NamedTuple):
-    event_id: str
-    status: int
-    """0 when there was none."""
-    body: bytes = b""
-    cause: str = ""
-    retry_after: float = 0
-
-    @property
-    def accepted(self) -> bool:
-        return 200 <= self.status < 300
 
 
 def check_url(url: str) -> str:

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from core import events, holds
-from core.events import Data, Event
-from core.sink import Answer
+from core.events import Answer, Data, Event
 from core.sources import SourceRef, Verb
 from core.state import State, rollout_deadline, state_of
 from core.workload import WorkloadKey

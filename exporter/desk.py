@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from core.events import Answer
 from core.settings import Settings
-from core.sink import Answer
 from core.sources import SourceRef
 from exporter.agenda import Agenda, Announcement
 from exporter.index import Index

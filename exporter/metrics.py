@@ -8,8 +8,8 @@ import prometheus_client as prometheus
 from prometheus_client.metrics_core import Metric, UnknownMetricFamily
 from prometheus_client.registry import Collector
 
+from core.events import Answer
 from core.settings import Settings
-from core.sink import Answer
 from core.workload import Workload, WorkloadKey
 from exporter.agenda import Announcement
 

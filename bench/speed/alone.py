@@ -73,7 +73,8 @@ def idle(_: Path | None) -> None:
         time.sleep(_IDLE_SECONDS)
         sent = rollcall.events_sent - before
         table.alone(f"Events in {_IDLE_SECONDS} idle seconds", str(sent), "none", sent == 0)
-        in_parallel(lambda one: (arena.edit(one), arena.edit(one, "secret")), unfollowed)
+        in_parallel(lambda one: arena.edit(one, "secret"), unfollowed)
+        in_parallel(arena.edit, unfollowed)
         rollcall.time({name: [name]})  # one event, which shows that the others have been seen
         time.sleep(1)
         sent = rollcall.events_sent - before - sent - 1

@@ -8,8 +8,8 @@ import itertools
 import math
 
 from core import events
+from core.events import Answer
 from core.record import ANNOTATION
-from core.sink import Answer
 from core.sources import SourceRef
 from tests.model.programs import SOURCE_KINDS, WATCHED, WORKLOAD_KINDS, Exporter, Handling
 from tests.model.promises import BrokenPromiseError, Promises, record_of
