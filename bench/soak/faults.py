@@ -46,7 +46,9 @@ class System:
 
     def is_settled(self) -> bool:
         """A younger standby cannot know that an edit it did not see changed only labels."""
-        return self.leader().metric("rollcall_unsettled_consumers") == 0 and self.broker.is_idle
+        return not self.leader().metric("rollcall_unsettled_consumers") and bool(
+            self.broker.is_idle
+        )
 
     def leader(self) -> Program:
         leader: Program = max(self.exporters, key=lambda each: each.metric("rollcall_leader"))
