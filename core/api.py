@@ -216,12 +216,11 @@ class Api:
             if found.tls.verify_mode == ssl.CERT_NONE:
                 options["cert_reqs"] = ssl.CERT_NONE
                 urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-        self._pool = (
-            urllib3.ProxyManager(found.proxy, **options)
-            if found.proxy
-            else urllib3.PoolManager(**options)
-        )
-        self._credentials = found
+        try:
+            self._pool, self._base = _connections(found, options)
+        except urllib3.exceptions.LocationValueError:
+            raise RollcallError("the kubeconfig's server or proxy-url is not a valid URL") from None
+        self._credentials, self._options = found, options
 
     def _send(
         self,
@@ -233,7 +232,7 @@ class Api:
         timeout: urllib3.Timeout,
         stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
-        url = f"{self.server}{path}?{urlencode(query)}" if query else self.server + path
+        url = f"{self._base}{path}?{urlencode(query)}" if query else self._base + path
         # One more try covers a kept-alive connection that had died, and a rotated credential.
         # Repeating a write is safe, since each is conditional or has a derived name.
         for last_try in (False, True):
@@ -272,8 +271,18 @@ class Api:
 
     def _unreachable(self, error: Exception) -> ApiError:
         # What killed this connection likely killed the idle ones, and each would cost a timeout.
-        self._pool.clear()
+        self._pool, _ = _connections(self._credentials, self._options)
         return ApiError(0, f"cannot reach the API server at {self.server}: {network_cause(error)}")
+
+
+def _connections(
+    found: Credentials, options: dict[str, Any]
+) -> tuple[urllib3.PoolManager | urllib3.HTTPConnectionPool, str]:
+    """Also returns what to put before a path. A manager costs half as much again per request."""
+    if found.proxy:
+        return urllib3.ProxyManager(found.proxy, **options), found.server
+    pool = urllib3.PoolManager(**options).connection_from_url(found.server)
+    return pool, urllib3.util.parse_url(found.server).path or ""
 
 
 def network_cause(error: BaseException) -> str:

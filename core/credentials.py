@@ -50,8 +50,10 @@ def in_pod() -> bool:
 
 
 def load(kubeconfig: str = "", context: str = "") -> Credentials:
-    wanted = kubeconfig or os.environ.get("KUBECONFIG") or str(Path("~/.kube/config").expanduser())
-    if any(Path(path).expanduser().is_file() for path in wanted.split(os.pathsep)):
+    wanted = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    # Path.expanduser raises for a user with no home, as in many images.
+    paths = map(os.path.expanduser, wanted.split(os.pathsep))
+    if any(map(os.path.isfile, paths)):
         return _from_kubeconfig(wanted, context)
     if in_pod() and not kubeconfig:
         return _from_service_account()

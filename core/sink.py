@@ -49,7 +49,7 @@ class Sink:
     def __init__(
         self, url: str, source: str, token_file: str = "", timeout: float = 60, connections: int = 1
     ) -> None:
-        self._url = url
+        self._path = urllib3.util.parse_url(url).request_uri
         self._source = source
         self._token = TokenFile(Path(token_file), reread_seconds=0) if token_file else None
         self._extensions = _overrides(os.environ.get("K_CE_OVERRIDES", ""))
@@ -58,7 +58,7 @@ class Sink:
             timeout=urllib3.Timeout(connect=min(5, timeout), read=timeout),
             retries=False,
             ssl_context=_trust(os.environ.get("K_CA_CERTS", "")),
-        )
+        ).connection_from_url(url)
 
     def send(self, event: Event, extensions: Mapping[str, str] | None = None) -> Answer:
         extensions = extensions or {}
@@ -83,7 +83,7 @@ class Sink:
             headers["Authorization"] = authorization
         try:
             response = self._pool.urlopen(
-                "POST", self._url, body=message.body, headers=headers, redirect=False
+                "POST", self._path, body=message.body, headers=headers, redirect=False
             )
         except (urllib3.exceptions.HTTPError, OSError) as error:
             return Answer(event_id, 0, cause=network_cause(error))

@@ -42,6 +42,7 @@ class Processor:
         else:
             updated = task.source if task.verb == "updated" else None
             reconciler = Reconciler(self._slots, dry_run, updated)
+            self._read_ahead(task, reader)
             found = targets.find(task, reader, self._scope, self._each)
             outcomes = list(self._each(lambda one: _settle(reconciler, reader, one), found))
         # Only now, so that no roll waits for another's Event.
@@ -51,6 +52,16 @@ class Processor:
 
     def close(self) -> None:
         self._teller.close()
+
+    def _read_ahead(self, task: Task, reader: Reader) -> None:
+        """Reads the source while the workloads are being read, which is normally too early.
+
+        Here each is acted on only if it is still as the exporter saw it before it sent the event.
+        """
+        ref, settings = task.source, self._settings
+        vouched = task.hints and all(hint.state for hint in task.hints.values())
+        if ref and vouched and ref.kind in settings.source_kinds and settings.covers(ref.namespace):
+            self._pool.submit(reader.source, ref)  # the reader keeps the result, or the error
 
     def _each(self, work: Callable[[T], R], items: list[T]) -> Iterable[R]:
         return self._pool.map(work, items) if len(items) > 1 else map(work, items)
