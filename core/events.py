@@ -35,6 +35,8 @@ class Hint(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     sources: dict[str, Seen] = {}
     quiet: bool = False
     """The sources had been quiet. If one has changed since, another event will follow."""
+    previous_template: str = ""
+    """A fingerprint of the pod template before the deploy that carried a change."""
     baseline: str = ""
     """The last record, when another writer has removed or rewound it."""
     contested: bool = False

@@ -23,7 +23,7 @@ UNOBSERVED = Progress("rolling", "its controller has not seen the change yet")
 
 
 def progress_of(kind: Kind, found: Json) -> Progress:
-    progress = _READERS.get(kind, _by_ready_condition)(found)
+    progress = _READERS.get(kind, _custom)(found)
     if deadline := _number(found, "spec", "progressDeadlineSeconds"):
         return progress._replace(deadline_seconds=deadline)
     return progress
@@ -137,7 +137,14 @@ def _rollout(found: Json) -> Progress:
     )
 
 
-def _by_ready_condition(found: Json) -> Progress:
+def _custom(found: Json) -> Progress:
+    """By the conventions: replica counts as in apps/v1, else a Ready condition."""
+    status = found.get("status")
+    if isinstance(status, dict) and {"updatedReplicas", "observedGeneration"} <= status.keys():
+        ready = "availableReplicas" if "availableReplicas" in status else "readyReplicas"
+        counts = (_number(status, name) for name in ("updatedReplicas", "replicas", ready))
+        updated, running, available = counts
+        return _by_counts(found, updated, running, available, _held_by_strategy(found))
     if dig(found, "status", "observedGeneration") is not None and not _observed(found):
         return UNOBSERVED
     match _condition(found, "Ready").get("status"):

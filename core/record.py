@@ -69,6 +69,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """When the last few rolls were."""
     before: str = ""
     """Fingerprint of the pod template whose pods have old content."""
+    carried_at: _Time = 0
+    """When a deploy was last found to carry a change, in place of a roll."""
     stale: str = ""
     """Why the workload is still on that template, once people have been told."""
     pending: Pending | None = None

@@ -33,7 +33,8 @@ def state_of(workload: Workload, record: Record | None, owed: str = "", failure:
             return State("stale", "a source changed, and its action is notify")
         return State("stale", "another writer put the old pod template back")
     progress = workload.progress
-    if not record.rolls or progress.phase == "complete" or workload.kind.restart != "patch":
+    restarted = record.rolls or record.carried_at
+    if not restarted or progress.phase == "complete" or workload.kind.restart != "patch":
         return State("current")
     return State(progress.phase, progress.detail)
 

@@ -115,6 +115,10 @@ def project(kind: Kind, found: Json, settings: Settings) -> Workload:
 
 
 def fingerprint(template: Any) -> str:
+    if isinstance(metadata := dig(template, "metadata"), dict):
+        # Some versions of Kubernetes write a null there, and others nothing.
+        kept = {name: value for name, value in metadata.items() if name != "creationTimestamp"}
+        template = template | {"metadata": kept}
     return short_hash(msgspec.json.encode(template, order="sorted"))
 
 

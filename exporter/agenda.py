@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from core import events, holds
-from core.events import Answer, Data, Event
+from core.events import Answer, Data, Event, Hint
 from core.sources import SourceRef, Verb
 from core.state import State, rollout_deadline, state_of
 from core.workload import WorkloadKey
@@ -22,6 +22,8 @@ _FIRST_RETRY = 2.0
 _LONGEST_RETRY = 3600.0
 # 32 s. For a sink that is down, or work that is merely slow, an hour would be too long.
 _MOST_PATIENT_ATTEMPTS = 5
+# Two installations that follow different sources of one workload would trade its record for ever.
+_REWRITES_TOLERATED = 3
 _CONSUMERS_PER_EVENT = 25
 _BYTES_PER_EVENT = 60 * 1024  # a Broker only has to forward 64 KiB
 _ORDER_HOLDS = (holds.AFTER, holds.AFTER_FAILED, holds.AFTER_CYCLE)
@@ -38,6 +40,7 @@ class _Ticket:
     unsent_since: float | None = None
     sent_at: float | None = None
     attempts: int = 0
+    refusals: int = 0
     retry_at: float = NEVER
     in_flight: str | None = None
     """The state of the workload that an unanswered event is about."""
@@ -46,8 +49,12 @@ class _Ticket:
         self.attempts += 1
         if self.verdict.polls or not answer.status:
             self.attempts = min(self.attempts, _MOST_PATIENT_ATTEMPTS)
-        back_off = _FIRST_RETRY * 2 ** min(self.attempts - 1, 20)
-        self.retry_at = now + min(max(back_off, answer.retry_after), _LONGEST_RETRY)
+        self.refusals = self.refusals + 1 if answer.status and not answer.accepted else 0
+        self.retry_at = now + max(_back_off(self.attempts), min(answer.retry_after, _LONGEST_RETRY))
+
+    @property
+    def is_failing(self) -> bool:
+        return (self.refusals if self.verdict.polls else self.attempts) >= FAILING_AFTER
 
 
 @dataclass
@@ -90,11 +97,7 @@ class Agenda:
         return self._tickets[key].sent_at if key in self._tickets else None
 
     def failing(self) -> set[WorkloadKey]:
-        return {
-            key
-            for key, ticket in self._tickets.items()
-            if ticket.attempts >= FAILING_AFTER and not ticket.verdict.polls
-        }
+        return {key for key, ticket in self._tickets.items() if ticket.is_failing}
 
     def states(self) -> Iterator[tuple[WorkloadKey, State]]:
         failing = self.failing()
@@ -195,7 +198,10 @@ class Agenda:
         self._renew(ticket, verdict, story, now)
         if ticket.in_flight != workload.state_id:
             table = self._urgent if verdict.source and not ticket.attempts else self._routine
-            table.set(key, self._due(ticket, _touched_at(consumer)))
+            due = self._due(ticket, _touched_at(consumer))
+            if consumer.rewrites > _REWRITES_TOLERATED:
+                due = max(due, ticket.since + _back_off(consumer.rewrites - _REWRITES_TOLERATED))
+            table.set(key, due)
 
     def _renew(self, ticket: _Ticket, verdict: Verdict, story: Hashable, now: float) -> None:
         self.opened += ticket.story is None
@@ -226,7 +232,8 @@ class Agenda:
                 # One that keeps failing would have a Broker repeat the event for all the others.
                 and (ticket.verdict.source, ticket.attempts > 0) == (source, lead.attempts > 0)
             )
-        data = Data([], self.index.source(source[0]).version if source else "")
+        hints: list[Hint] = []
+        data = Data(hints, self.index.source(source[0]).version if source else "")
         event = Event(events.WORKLOAD_CHANGED, str(first), data)
         announcement = Announcement(
             events.about_source(*source, data) if source else event,
@@ -241,7 +248,7 @@ class Agenda:
             size += len(msgspec.json.encode(hint))
             if size > _BYTES_PER_EVENT and key != first:
                 break
-            data.consumers.append(hint)  # type: ignore[union-attr]
+            hints.append(hint)
             announcement.about.append((key, ticket, ticket.story, ticket.verdict))
             ticket.in_flight, ticket.unsent_since, ticket.sent_at = hint.state, None, now
             self._urgent.discard(key)
@@ -282,6 +289,10 @@ class Agenda:
             ]:
                 self._turns.add(key)
                 self._review(key, now)
+
+
+def _back_off(attempts: int) -> float:
+    return min(_FIRST_RETRY * 2.0 ** min(attempts - 1, 20), _LONGEST_RETRY)
 
 
 def _touched_at(consumer: Consumer) -> float:

@@ -112,6 +112,7 @@ class Index:
                 evidence.note_change(consumer, ref, seen, happened, is_new, certain=known)
             if link.change:
                 link.late = (*link.late, version)[-_MOST_VERSIONS:]
+            consumer.rewrites = 0
             link.had_content |= traits is not None
             self.dirty.add(key)
         self._drop_if_unused(ref)
@@ -191,13 +192,16 @@ class Index:
         ours = written is not None and written.rolls > rolls_before
         if written and ours and (old is not None or (live_since is not None and not written.uid)):
             self.rolled.append(workload)
-        if old and old.template != workload.template:
+        # With the same generation, only the API server's defaults have changed.
+        edited = old and (old.generation != workload.generation or workload.template_from)
+        if old and edited and old.template != workload.template:
             evidence.note_template(consumer, seen, live_since, ours)
         if old is None or _wishes(old) != _wishes(workload):
             self._read_wishes(consumer)
         elif not record_changed:
             return
         self._resolve(consumer, seen)
+        consumer.rewrites += bool(written) and not all(map(consumer.entry, consumer.links))
         opted_out = consumer.in_scope and not consumer.interest and not workload.exempt
         if opted_out and workload.record_text is None:
             self._forget(key)
@@ -207,6 +211,7 @@ class Index:
         home = workload.key.namespace
         namespace = self.namespace(home)
         self._search(consumer, on=False)
+        consumer.rewrites = 0
         consumer.in_scope = namespace.selected
         consumer.interest = (
             interest_of(workload, self.settings) if namespace.selected else NO_INTEREST

@@ -66,6 +66,7 @@ def hint_for(index: Index, consumer: Consumer, quiet: bool) -> Hint:
         workload.state_id,
         sources,
         quiet,
+        consumer.templates[-2] if any(seen.carried for seen in sources.values()) else "",
         record.write(consumer.record) if consumer.record and consumer.record_lost else "",
         is_contested(consumer),
         index.namespace(workload.key.namespace).version,

@@ -103,6 +103,8 @@ class Consumer:
     deploy: Deploy | None = None
     retemplated: Sighting | None = None
     """Someone else's last change of the pod template, new revision or not."""
+    rewrites: int = 0
+    """How often since its last edit a record has come without a source that it follows."""
     told: object = None
     """The last thing said that no record will acknowledge."""
     finished_rolls: int = 0

@@ -164,6 +164,7 @@ class Watch(threading.Thread):
             log.warning("the watch failed and will be resumed: %s", error, extra=about)
         if error.unavailable:
             self.refusal = error
-            self.answered.set()
+        if error.unavailable or (self.resource.optional and error.status >= 500):
+            self.answered.set()  # one add-on that is down must not hold up all the rest
         self._delay = min(self._delay * 2, _LONGEST_DELAY, max(self._timeout / 2, _FIRST_DELAY))
         time.sleep(delay)

@@ -147,16 +147,27 @@ def _by_content(
     parts = digests.parts(source, case.keys.current) if small else {}
     digest = digests.digest(source, case.keys.current, follow.keys)
     new = Entry(source.version, digest, follow.keys, "".join(parts.values()))
-    if entry is None or not entry.digest or (entry.digest, entry.keys) == (digest, follow.keys):
+    if entry is None or entry.digest in ("", DELETED):
+        return new, None
+    if (entry.digest, entry.keys) == (digest, follow.keys):
         return new, None
     key = _key_of(case, source, entry)
-    if entry.digest == DELETED or entry.digest == digests.digest(source, key, entry.keys):
-        return new, None
     comparable = entry.parts and (source.ref.kind != kinds.SECRET or key == case.keys.current)
     before = digests.split_parts(entry.parts)
-    changed = (name for name, part in parts.items() if comparable and part not in before)
-    keys = tuple(name for name in changed if entry.keys is None or name in entry.keys)
+    changed = [name for name, part in parts.items() if comparable and part not in before]
+    keys = tuple(k for k in changed if _covers(entry.keys, k) or _covers(follow.keys, k))
+    if entry.digest == digests.digest(source, key, entry.keys):
+        # The old digest says nothing of keys that have only now come to be followed.
+        added = [k for k in source.data if _covers(follow.keys, k) and not _covers(entry.keys, k)]
+        seen = case.seen(source.ref)
+        in_doubt = not (comparable and parts) and seen and seen.change == "updated"
+        if not (added and (in_doubt or keys)):
+            return new, None
     return new, Change(source.ref, "updated", keys)
+
+
+def _covers(keys: tuple[str, ...] | None, name: str) -> bool:
+    return keys is None or name in keys
 
 
 def _by_mounts(case: Case, source: Source, entry: Entry | None) -> tuple[Entry, Change | None]:

@@ -106,11 +106,18 @@ class _Deciding:
             )
             self.notices.append(Notice("RecordReverted", message))
         if self.old.before == case.workload.template and not self.old.stale:
-            stale = any(age <= self.old.rolled_at for age in self.around.pod_ages().values())
-            self.new = (
-                replace(self.new, stale=state.REVERTED) if stale else replace(self.new, before="")
-            )
-            message = "another writer removed or rewound the marker, and it is not put back. "
+            self._note_old_template()
+
+    def _note_old_template(self) -> None:
+        changed_at = max(self.old.rolled_at, self.old.carried_at)
+        stale = any(age <= changed_at for age in self.around.pod_ages().values())
+        self.new = (
+            replace(self.new, stale=state.REVERTED) if stale else replace(self.new, before="")
+        )
+        had_marker = self.old.rolled_at >= self.old.carried_at
+        if (stale or had_marker) and not self.found.changes:
+            message = "another writer put back the pod template from before the last change, "
+            message += "and it is left that way. "
             message += "Pods from before the change still run and are stale. " if stale else ""
             message += "ConfigMaps and Secrets were not rolled back"
             self.notices.append(Notice("MarkerReverted", message))
@@ -149,6 +156,8 @@ class _Deciding:
             self.new = replace(self.new, evicting=())
             return Decision("recorded", "all old pods have been evicted")
         if self.found.changes:
+            if self.case.hint and (before := self.case.hint.previous_template):
+                self.new = replace(self.new, before=before, carried_at=self.now, stale="")
             changed = describe(self.case, self.found.changes)
             return Decision("recorded", f"{changed}, and the pod template already carries that")
         if adopted := [label for label in self.new.sources if label not in self.old.sources]:

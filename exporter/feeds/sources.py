@@ -1,6 +1,7 @@
 """ConfigMaps and Secrets."""
 
 import sys
+import time
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -18,6 +19,7 @@ from exporter.feeds.base import Arrival, BaseFeed
 
 Kept = tuple[Traits, bytes | None]
 _WHOLE_OBJECTS_PER_PAGE = "25"
+_RETRY_SECONDS = 2
 
 
 class SourceFeed(BaseFeed[SourceRef, Kept]):
@@ -96,6 +98,10 @@ def prime_for_ever(api: Api, desk: Desk) -> None:
             found = SOURCE.decode(body)
         except (ApiError, msgspec.DecodeError) as error:
             log.debug("no fingerprint of %s: %s", "/".join(ref), error)
+            if isinstance(error, ApiError) and not error.unavailable:
+                time.sleep(max(_RETRY_SECONDS, min(error.retry_after, 60)))
+                with desk.updating() as agenda:
+                    agenda.index.unprimed[ref] = None
             continue
         with desk.updating() as agenda:
             agenda.index.prime(ref, found.metadata.resource_version, found.fingerprint())
