@@ -128,6 +128,9 @@ class Settings:
             return namespace in self.namespaces
         return namespace not in self.namespaces_to_ignore
 
+    def calls_webhook_on(self, verb: str) -> bool:
+        return {"created": self.reload_on_create, "deleted": self.reload_on_delete}.get(verb, True)
+
     @property
     def selects_namespaces(self) -> bool:
         return bool(self.namespace_selector) and not self.namespaces

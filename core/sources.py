@@ -87,6 +87,10 @@ class Source:
     """Of a selection: the resourceVersion of each object, by short uid."""
 
 
+def version_of(source: Source | None) -> str:
+    return source.version if source else ABSENT
+
+
 def from_object(ref: SourceRef, found: Json, settings: Settings) -> Source:
     metadata = found["metadata"]
     decode = base64.b64decode if ref.kind == kinds.SECRET else str.encode

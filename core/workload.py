@@ -73,6 +73,11 @@ class Workload:
         """Stays the same for as long as a decision about this workload would."""
         return short_hash(f"{self.uid} {self.generation} {self.record_text}")
 
+    @property
+    def is_keeper(self) -> bool:
+        """Whether it is the suspended Job that keeps another's replacement safe."""
+        return self.kind == kinds.JOB and REPLACES in self.annotations
+
     def borrowing(self, lender: "Workload | None") -> "Workload":
         """A Rollout with the pod template of the Deployment that it refers to."""
         if lender is None:

@@ -16,7 +16,7 @@ from core.policy import policy_of
 from core.progress import Progress
 from core.settings import Settings
 from core.sources import ABSENT, SourceRef, Traits, Verb
-from core.workload import REPLACES, Workload, WorkloadKey
+from core.workload import Workload, WorkloadKey
 from exporter import evidence
 from exporter.sightings import Consumer, Link, Sighting, SourceState
 
@@ -175,10 +175,9 @@ class Index:
             consumer = None
         old = consumer.workload if consumer else None
         if consumer is None:
-            is_keeper = workload.kind == kinds.JOB and REPLACES in workload.annotations
             if (
                 workload.record_text is None
-                and not is_keeper
+                and not workload.is_keeper
                 and not interest_of(workload, self.settings)
             ):
                 return

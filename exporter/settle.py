@@ -11,7 +11,7 @@ from core.events import Hint, Seen
 from core.holds import Peer
 from core.record import Record
 from core.sources import ABSENT, SourceRef, Verb
-from core.workload import REPLACES, WorkloadKey
+from core.workload import WorkloadKey
 from exporter import evidence
 from exporter.index import Index
 from exporter.sightings import Consumer
@@ -77,7 +77,7 @@ def _assess(index: Index, consumer: Consumer, now: float, has_turn: bool) -> Ver
     workload, written = consumer.workload, consumer.record
     if not consumer.in_scope:
         return SETTLED
-    if workload.kind == kinds.JOB and REPLACES in workload.annotations:
+    if workload.is_keeper:
         return Verdict("a Job's replacement is unfinished")
     if consumer.too_new:
         return Verdict("its record is of a newer version", once=workload.record_text)

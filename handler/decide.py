@@ -11,7 +11,7 @@ from core.holds import Hold
 from core.markers import Marker, marked
 from core.record import Pending, Record
 from core.settings import Settings
-from core.sources import ABSENT, Source, SourceRef, short_hash
+from core.sources import Source, SourceRef, short_hash, version_of
 from handler.case import Case, Surroundings
 from handler.compare import Change, Comparison, compare
 from handler.decision import Decision, Method, Notice
@@ -41,7 +41,7 @@ def describe(case: Case, changes: Sequence[Change]) -> str:
 
 def _has_moved_on(case: Case) -> bool:
     return any(
-        (seen := case.seen(ref)) and seen.version != (source.version if source else ABSENT)
+        (seen := case.seen(ref)) and seen.version != version_of(source)
         for ref, source in case.sources.items()
         if ref in case.following.follows
     )
@@ -130,7 +130,7 @@ class _Deciding:
         if not change.proven and all(m.is_in(case.template) for m in self._markers([change])):
             return True
         seen, source = case.seen(change.source), case.sources[change.source]
-        same = seen is not None and seen.version == (source.version if source else ABSENT)
+        same = seen is not None and seen.version == version_of(source)
         return bool(seen and seen.carried and same and self.around.is_new_revision())
 
     def _with_those_owed(self, fresh: list[Change]) -> list[Change]:

@@ -54,7 +54,7 @@ class Reconciler:
 
     def _attempt(self, reader: Reader, live: Live, hint: Hint | None) -> Outcome:
         workload, settings = live.workload, reader.settings
-        if workload.kind == kinds.JOB and REPLACES in workload.annotations:
+        if workload.is_keeper:
             return self._finish_replacing(reader, live)
         if hint and hint.state != workload.state_id and not settings.dry_run:
             if hint.state:

@@ -12,7 +12,7 @@ from core.interest import interest_of
 from core.kinds import Kind
 from core.settings import Settings
 from core.sources import SourceRef
-from core.workload import REPLACES, WorkloadKey
+from core.workload import WorkloadKey
 from handler.outcome import Outcome, failure
 from handler.reader import Live, Reader
 from handler.receive import Task
@@ -92,7 +92,7 @@ def _concerned(
     for live in listed:
         workload = live.workload
         interest = interest_of(workload, settings)
-        if workload.kind == kinds.JOB and REPLACES in workload.annotations:
+        if workload.is_keeper:
             yield Target(live)
         elif source is None:
             if interest or workload.record_text is not None:

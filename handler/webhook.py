@@ -31,8 +31,7 @@ class Webhook:
         if ref is None:
             return []
         key = WorkloadKey(ref.namespace, ref.kind, ref.name)
-        wanted = {"created": settings.reload_on_create, "deleted": settings.reload_on_delete}
-        if not wanted.get(task.verb, True):
+        if not settings.calls_webhook_on(task.verb):
             return [Outcome.plain(key, "skipped", f"the webhook is not for sources {task.verb}")]
         if ref.kind not in settings.source_kinds or not reader.namespace(ref.namespace).selected:
             return [Outcome.plain(key, "skipped", "the source is out of scope")]

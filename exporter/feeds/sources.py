@@ -72,8 +72,7 @@ def put(
         return None
     followers = index.followers(ref)
     if settings.webhook_url:
-        asked = {"created": settings.reload_on_create, "deleted": settings.reload_on_delete}
-        wanted = asked.get(verb, True)
+        wanted = settings.calls_webhook_on(verb)
     else:
         wanted = settings.forward_all and not followers
     left_out = (last_traits or Traits.NONE) & (Traits.IGNORE | Traits.UNSELECTED)

@@ -8,7 +8,7 @@ from core.follow import Follow
 from core.interest import interest_of
 from core.kinds import Json, dig
 from core.record import Entry, NewerRecordError
-from core.sources import ABSENT, SourceRef
+from core.sources import SourceRef, version_of
 from core.state import State, state_of
 from handler import kube_events
 from handler.case import Case
@@ -112,11 +112,7 @@ def standing_of(survey: Survey, live: Live) -> Standing | None:
 def _verify(survey: Survey, case: Case, follow: Follow) -> tuple[Followed, Change | None]:
     ref, source = follow.source, case.sources[follow.source]
     entry = case.record.sources.get(case.label(ref)) if case.record else None
-    if (
-        ref not in survey.hidden
-        and entry
-        and entry.version == (source.version if source else ABSENT)
-    ):
+    if ref not in survey.hidden and entry and entry.version == version_of(source):
         return Followed(follow, "unchanged" if source else "absent"), None
     if source and entry:
         source = survey.content(ref)
