@@ -8,6 +8,7 @@ from core.sources import ABSENT, SourceRef, Verb
 from exporter.sightings import Consumer, Deploy, Link, Sighting, SourceState, precedes
 
 _MOST_TEMPLATES = 10
+_MOST_DEPLOYS = 4
 # A record that lasted this long before it was reverted was not being fought over.
 _TRUCE_SECONDS = 3600
 
@@ -35,8 +36,11 @@ def note_change(
 
 def note_template(consumer: Consumer, seen: Sighting, live_since: float | None, ours: bool) -> None:
     template = consumer.workload.template
-    is_new = not ours and template not in consumer.templates
-    consumer.deploy = Deploy(seen, live_since) if is_new and live_since is not None else None
+    if ours or template in consumer.templates:
+        consumer.deploys = ()
+    elif live_since is not None:
+        deploy = Deploy(seen, live_since, consumer.templates[-1])
+        consumer.deploys = (*consumer.deploys, deploy)[-_MOST_DEPLOYS:]
     consumer.retemplated = None if ours else seen
     consumer.templates = (*consumer.templates, template)[-_MOST_TEMPLATES:]
 
@@ -59,12 +63,14 @@ def note_record(consumer: Consumer, now: float) -> None:
     consumer.record, consumer.record_lost, consumer.record_seen_at = live, False, now
 
 
-def is_carried(consumer: Consumer, source: SourceState) -> bool:
-    deploy = consumer.deploy
-    # A deletion that only a list showed has no place in time.
-    if deploy is None or not source.changed_version:
-        return False
-    return deploy.live_since <= source.changed_at and precedes(source.changed, deploy.seen)
+def carrier(consumer: Consumer, source: SourceState) -> Deploy | None:
+    """The first deploy known to follow the source's last change. All later ones follow it too."""
+    if not source.changed_version:  # a deletion that only a list showed has no place in time
+        return None
+    for deploy in consumer.deploys:
+        if deploy.live_since <= source.changed_at and precedes(source.changed, deploy.seen):
+            return deploy
+    return None
 
 
 def is_straddled(consumer: Consumer, link: Link) -> bool:

@@ -51,12 +51,14 @@ def is_contested(consumer: Consumer) -> bool:
 
 def hint_for(index: Index, consumer: Consumer, quiet: bool) -> Hint:
     workload = consumer.workload
+    carriers = {ref: evidence.carrier(consumer, index.source(ref)) for ref in consumer.links}
+    last_carrier = max(filter(None, carriers.values()), default=None)
     sources = {
         ref.label(workload.key.namespace): Seen(
             index.source(ref).version,
             link.change,
             _is_swallowed(consumer, ref),
-            evidence.is_carried(consumer, index.source(ref)),
+            carriers[ref] is not None,
             evidence.is_straddled(consumer, link),
         )
         for ref, link in consumer.links.items()
@@ -66,7 +68,7 @@ def hint_for(index: Index, consumer: Consumer, quiet: bool) -> Hint:
         workload.state_id,
         sources,
         quiet,
-        consumer.templates[-2] if any(seen.carried for seen in sources.values()) else "",
+        last_carrier.replaced if last_carrier else "",
         record.write(consumer.record) if consumer.record and consumer.record_lost else "",
         is_contested(consumer),
         index.namespace(workload.key.namespace).version,

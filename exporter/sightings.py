@@ -79,6 +79,8 @@ class Deploy(NamedTuple):
     seen: Sighting
     live_since: float
     """Since when the workload watch had been caught up."""
+    replaced: str
+    """The template before it."""
 
 
 @dataclass(slots=True)
@@ -100,7 +102,8 @@ class Consumer:
     reverts: int = 0
     too_new: bool = False
     templates: tuple[str, ...] = ()
-    deploy: Deploy | None = None
+    deploys: tuple[Deploy, ...] = ()
+    """The last few that were seen live, since a roll or a return to an earlier template."""
     retemplated: Sighting | None = None
     """Someone else's last change of the pod template, new revision or not."""
     rewrites: int = 0

@@ -93,11 +93,32 @@ def story(text):
 
 
 DELAYED = {"annotations": {"rollcall/delay": "10s"}}
+CARRIED = "settle; edit configmaps; deploy deployments; catch_up"
 STORIES_AND_ROLLS = {
     "an edit": ("settle; edit configmaps", {}, 1),
     "an edit before the handler's first look": ("edit secrets", {}, 1),
     "a label": ("settle; label secrets", {}, 0),
     "a deploy that carries the edit": ("settle; edit configmaps; deploy deployments", {}, 0),
+    "a second deploy that only a list shows": (
+        f"{CARRIED}; deploy deployments; relist deployments",
+        {},
+        0,
+    ),
+    "a second deploy while the watch catches up": (
+        f"{CARRIED}; relist deployments; deploy deployments",
+        {},
+        0,
+    ),
+    "a return to the first template that only a list shows": (
+        f"{CARRIED}; replace deployments; relist deployments",
+        {},
+        1,
+    ),
+    "an edit after a second deploy that only a list shows": (
+        f"{CARRIED}; deploy deployments; edit secrets; watch secrets; relist deployments",
+        {},
+        1,
+    ),
     "an edit that is undone after a deploy": (
         "settle; edit configmaps; deploy deployments; restore configmaps",
         {},
