@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from core import kinds, record
 from core.record import Record
 from core.sources import ABSENT, SourceRef, Verb
-from exporter.sightings import Consumer, Deploy, Link, Sighting, SourceState, precedes
+from exporter.sightings import Consumer, Deploy, Link, Position, Sighting, SourceState, precedes
 
 _MOST_TEMPLATES = 10
 _MOST_DEPLOYS = 4
@@ -34,12 +34,12 @@ def note_change(
         link.changed_again = True
 
 
-def note_template(consumer: Consumer, seen: Sighting, live_since: float | None, ours: bool) -> None:
+def note_template(consumer: Consumer, seen: Sighting, place: Position | None, ours: bool) -> None:
     template = consumer.workload.template
     if ours or template in consumer.templates:
         consumer.deploys = ()
-    elif live_since is not None:
-        deploy = Deploy(seen, live_since, consumer.templates[-1])
+    elif place:
+        deploy = Deploy(place, consumer.templates[-1])
         consumer.deploys = (*consumer.deploys, deploy)[-_MOST_DEPLOYS:]
     consumer.retemplated = None if ours else seen
     consumer.templates = (*consumer.templates, template)[-_MOST_TEMPLATES:]
@@ -67,10 +67,7 @@ def carrier(consumer: Consumer, source: SourceState) -> Deploy | None:
     """The first deploy known to follow the source's last change. All later ones follow it too."""
     if not source.changed_version:  # a deletion that only a list showed has no place in time
         return None
-    for deploy in consumer.deploys:
-        if deploy.live_since <= source.changed_at and precedes(source.changed, deploy.seen):
-            return deploy
-    return None
+    return next((d for d in consumer.deploys if d.not_before.is_after(source.changed)), None)
 
 
 def is_straddled(consumer: Consumer, link: Link) -> bool:

@@ -7,7 +7,7 @@ standing may have changed.
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from core import kinds, namespaces
 from core.interest import NO_INTEREST, interest_of, recorded_sources
@@ -18,12 +18,20 @@ from core.settings import Settings
 from core.sources import ABSENT, SourceRef, Traits, Verb
 from core.workload import Workload, WorkloadKey
 from exporter import evidence
-from exporter.sightings import Consumer, Link, Sighting, SourceState
+from exporter.sightings import Consumer, Link, Position, Sighting, SourceState
 
 _MOST_VERSIONS = 8
 _MISSING = SourceState()
 
 K = TypeVar("K")
+
+
+class _Origin(NamedTuple):
+    """How a version of a workload became known."""
+
+    seen: Sighting
+    is_watched: bool = False
+    not_before: Position | None = None
 
 
 class Index:
@@ -42,6 +50,8 @@ class Index:
         self._searchers: dict[tuple[str, str], set[WorkloadKey]] = {}
         self._lenders: dict[WorkloadKey, Workload] = {}
         self._borrowers: dict[WorkloadKey, Workload] = {}
+        self._positions: dict[tuple[str, str], Position] = {}
+        """The latest of each workload watch."""
         self._epochs = itertools.count(1)
 
     def source(self, ref: SourceRef) -> SourceState:
@@ -141,32 +151,36 @@ class Index:
                 self._resolve(consumer, Sighting(now, ""))
 
     def put_workload(self, workload: Workload, now: float, live_since: float | None = None) -> None:
-        """`live_since` is None for a workload from a list, which says nothing about order."""
+        """`live_since` is None for a workload from a list."""
         key, seen = workload.key, Sighting(now, workload.version)
+        watch = (key.kind, key.namespace if self.settings.namespaces else "")
+        if live_since is not None and live_since <= now:
+            self._positions[watch] = Position(seen, live_since)
+        origin = _Origin(seen, live_since is not None, self._positions.get(watch))
         if workload.template_from:
             self._borrowers[key] = workload
             workload = workload.borrowing(self._lenders.get(workload.template_from))
         else:
             self._borrowers.pop(key, None)
-        self._put(workload, seen, live_since)
+        self._put(workload, origin)
         if self.settings.is_argo_rollouts and workload.kind == kinds.DEPLOYMENT:
             self._lenders[key] = workload
-            self._lend(key, seen, live_since)
+            self._lend(key, origin)
 
     def remove_workload(self, key: WorkloadKey, now: float) -> None:
         self._forget(key)
         self.progress.pop(key, None)
         self._borrowers.pop(key, None)
         if self._lenders.pop(key, None):
-            self._lend(key, Sighting(now, ""), None)
+            self._lend(key, _Origin(Sighting(now, "")))
 
-    def _lend(self, lender: WorkloadKey, seen: Sighting, live_since: float | None) -> None:
+    def _lend(self, lender: WorkloadKey, origin: _Origin) -> None:
         for borrower in self._borrowers.values():
             if borrower.template_from == lender:
-                self._put(borrower.borrowing(self._lenders.get(lender)), seen, live_since)
+                self._put(borrower.borrowing(self._lenders.get(lender)), origin)
 
-    def _put(self, workload: Workload, seen: Sighting, live_since: float | None) -> None:
-        key = workload.key
+    def _put(self, workload: Workload, origin: _Origin) -> None:
+        key, seen = workload.key, origin.seen
         self.progress[key] = workload.progress
         self.dirty.add(key)
         consumer = self.consumers.get(key)
@@ -189,12 +203,12 @@ class Index:
             evidence.note_record(consumer, seen.at)
         written = consumer.record
         ours = written is not None and written.rolls > rolls_before
-        if written and ours and (old is not None or (live_since is not None and not written.uid)):
+        if written and ours and (old is not None or (origin.is_watched and not written.uid)):
             self.rolled.append(workload)
         # With the same generation, only the API server's defaults have changed.
         edited = old and (old.generation != workload.generation or workload.template_from)
         if old and edited and old.template != workload.template:
-            evidence.note_template(consumer, seen, live_since, ours)
+            evidence.note_template(consumer, seen, origin.not_before, ours)
         if old is None or _wishes(old) != _wishes(workload):
             self._read_wishes(consumer)
         elif not record_changed:

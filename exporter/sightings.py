@@ -73,12 +73,22 @@ class Link:
         self.change, self.late, self.changed, self.changed_again = "", (), None, False
 
 
-class Deploy(NamedTuple):
-    """Someone else's new pod template."""
+class Position(NamedTuple):
+    """A write that a workload watch showed as it happened."""
 
     seen: Sighting
     live_since: float
-    """Since when the workload watch had been caught up."""
+    """Since when that watch had been caught up."""
+
+    def is_after(self, source: Sighting) -> bool:
+        return self.live_since <= source.at and precedes(source, self.seen)
+
+
+class Deploy(NamedTuple):
+    """Someone else's new pod template."""
+
+    not_before: Position
+    """Its own. If a list or a replay showed it, the last one before the gap."""
     replaced: str
     """The template before it."""
 
@@ -103,7 +113,7 @@ class Consumer:
     too_new: bool = False
     templates: tuple[str, ...] = ()
     deploys: tuple[Deploy, ...] = ()
-    """The last few that were seen live, since a roll or a return to an earlier template."""
+    """The last few, since a roll or a return to an earlier template."""
     retemplated: Sighting | None = None
     """Someone else's last change of the pod template, new revision or not."""
     rewrites: int = 0

@@ -109,6 +109,18 @@ STORIES_AND_ROLLS = {
         {},
         0,
     ),
+    "a roll and a replacement that only a list shows, with the watch live after the edit": (
+        "settle; edit configmaps; label deployments; handle; deploy deployments;"
+        "erase_record deployments; relist deployments",
+        {},
+        1,
+    ),
+    "a deploy before the edit that only a list shows": (
+        "settle; label deployments; catch_up; deploy deployments; edit configmaps;"
+        "watch configmaps; relist deployments",
+        {},
+        1,
+    ),
     "a return to the first template that only a list shows": (
         f"{CARRIED}; replace deployments; relist deployments",
         {},
