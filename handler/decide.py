@@ -101,8 +101,8 @@ class _Deciding:
             self.notices.append(Notice("RecordContested", message))
         elif case.restored:
             message = (
-                f"another writer removed or rewound {record.ANNOTATION}; it is restored and "
-                "nothing is restarted. ConfigMaps and Secrets were not rolled back"
+                f"another writer removed or rewound {record.ANNOTATION}; it is restored, which "
+                "restarts nothing. ConfigMaps and Secrets were not rolled back"
             )
             self.notices.append(Notice("RecordReverted", message))
         if self.old.before == case.workload.template and not self.old.stale:

@@ -10,6 +10,7 @@ from core.api import Api, ApiError
 from core.digests import Key
 from core.errors import RollcallError
 from core.kinds import Json, dig
+from core.record import Record, is_sealed
 from handler.case import Keys
 
 NAME = "rollcall-key"
@@ -18,8 +19,8 @@ _KEY_BYTES = 32
 _FEWEST_BYTES = 16
 _FRESH_SECONDS = 5
 _RETRY_SECONDS = 300
-# A seal made with a key that has been replaced is one that no other handler can check.
-_SEAL_FRESH_SECONDS = 60
+# A seal made with a key that has been replaced is one that no younger handler can check.
+SEAL_FRESH_SECONDS = 60
 _MOST_KEYS = 4
 
 
@@ -46,13 +47,24 @@ class Keyring:
         """Never fails: a workload that follows no Secret must not depend on the key."""
         with self._lock:
             now = time.monotonic()
-            if now - self._read_at > _SEAL_FRESH_SECONDS and now - self._failed_at > _RETRY_SECONDS:
+            if now - self._read_at > SEAL_FRESH_SECONDS and now - self._failed_at > _RETRY_SECONDS:
                 try:
                     self._read(create)
                 except RollcallError as error:
-                    if not isinstance(error.__cause__, ApiError) or error.__cause__.unavailable:
+                    if not _may_pass(error):
                         self._failed_at = time.monotonic()
             return self._keys
+
+    def has_sealed(self, offered: Record) -> bool:
+        """Raises if the key cannot be read just now, since a wrong no would cost a roll."""
+        with self._lock:
+            if not any(is_sealed(offered, key) for key in self._keys.known):
+                try:
+                    self._read(create=False)
+                except RollcallError as error:
+                    if _may_pass(error):
+                        raise
+            return any(is_sealed(offered, key) for key in self._keys.known)
 
     def _read(self, create: bool) -> Keys | None:
         where = f"the key Secret {self._namespace}/{NAME}"
@@ -82,3 +94,7 @@ class Keyring:
             if winner is None:
                 raise
             return winner
+
+
+def _may_pass(error: RollcallError) -> bool:
+    return isinstance(error.__cause__, ApiError) and not error.__cause__.unavailable

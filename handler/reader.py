@@ -114,10 +114,7 @@ class Reader:
         offered = record.read(hint.baseline, uid) if hint else None
         if offered is None or own is None:
             return offered or own
-        known = self._keyring.for_seals(create=False).known
-        if offered.serial > own.serial and any(record.is_sealed(offered, key) for key in known):
-            return offered
-        return own
+        return offered if offered.serial > own.serial and self._keyring.has_sealed(offered) else own
 
     def _keys(self, believed: Record | None, for_secrets: bool) -> Keys:
         if not for_secrets:

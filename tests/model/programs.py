@@ -5,7 +5,7 @@ from unittest import mock
 
 import msgspec
 
-from core import kinds
+from core import kinds, record
 from core.api import JSON, METADATA_LIST
 from core.digests import Key
 from core.errors import RollcallError
@@ -93,6 +93,9 @@ class _FixedKeyring:
         return Keys(self.key, (self.key,))
 
     for_secrets = for_seals
+
+    def has_sealed(self, offered):
+        return record.is_sealed(offered, self.key)
 
 
 class Handling:
