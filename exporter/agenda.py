@@ -28,6 +28,8 @@ _CONSUMERS_PER_EVENT = 25
 _BYTES_PER_EVENT = 60 * 1024  # a Broker only has to forward 64 KiB
 _ORDER_HOLDS = (holds.AFTER, holds.AFTER_FAILED, holds.AFTER_CYCLE)
 
+_Tables = tuple[Timetable[WorkloadKey], ...]
+
 
 @dataclass(slots=True)
 class _Ticket:
@@ -77,6 +79,9 @@ class Agenda:
         # Fresh changes go before adoptions and retries, however many of those there are.
         self._urgent: Timetable[WorkloadKey] = Timetable()
         self._routine: Timetable[WorkloadKey] = Timetable()
+        # Perhaps no other exporter saw these changes, so even a standby announces them.
+        self._swallowed: Timetable[WorkloadKey] = Timetable()
+        self._tables = (self._swallowed, self._urgent, self._routine)
         self._forwards: Timetable[SourceRef] = Timetable()
         self._ordered: set[WorkloadKey] = set()
         self._rolling: set[WorkloadKey] = set()
@@ -135,15 +140,16 @@ class Agenda:
             self._give_turns(now)
 
     def next_due(self) -> float:
-        return min(self._urgent.next_due(), self._routine.next_due(), self._forwards.next_due())
+        return min(table.next_due() for table in (*self._tables, self._forwards))
 
-    def take(self, now: float) -> Announcement | None:
-        while key := self._urgent.pop(now) or self._routine.pop(now):
+    def take(self, now: float, leads: bool = True) -> Announcement | None:
+        tables = self._tables if leads else (self._swallowed,)
+        while key := next(filter(None, (table.pop(now) for table in tables)), None):
             self.index.dirty.add(key)
             self.review(now)
-            if key in self._tickets and self._is_due(key, now):
-                return self._announce(key, now)
-        if ref := self._forwards.pop(now):
+            if key in self._tickets and _is_due(tables, key, now):
+                return self._announce(tables, key, now)
+        if leads and (ref := self._forwards.pop(now)):
             ticket = self._notices[ref]
             verb = ticket.verdict.source[1] if ticket.verdict.source else "updated"
             event = events.about_source(ref, verb, Data([], self.index.source(ref).version))
@@ -178,8 +184,7 @@ class Agenda:
                 link.drop_evidence()
 
     def _review(self, key: WorkloadKey, now: float) -> None:
-        self._urgent.discard(key)
-        self._routine.discard(key)
+        self._unschedule(key)
         consumer = self.index.consumers.get(key)
         deadline = self._track_waits(key, consumer, now)
         verdict = settle.SETTLED
@@ -198,6 +203,8 @@ class Agenda:
         self._renew(ticket, verdict, story, now)
         if ticket.in_flight != workload.state_id:
             table = self._urgent if verdict.source and not ticket.attempts else self._routine
+            if settle.has_swallowed(consumer):
+                table = self._swallowed
             due = self._due(ticket, _touched_at(consumer))
             if consumer.rewrites > _REWRITES_TOLERATED:
                 due = max(due, ticket.since + _back_off(consumer.rewrites - _REWRITES_TOLERATED))
@@ -216,10 +223,11 @@ class Agenda:
         quiet_at = max(ticket.unsent_since, touched_at + self._settings.quiet_period)
         return min(quiet_at, ticket.unsent_since + MOST_QUIET_WAIT)
 
-    def _is_due(self, key: WorkloadKey, now: float) -> bool:
-        return self._urgent.is_due(key, now) or self._routine.is_due(key, now)
+    def _unschedule(self, key: WorkloadKey) -> None:
+        for table in self._tables:
+            table.discard(key)
 
-    def _announce(self, first: WorkloadKey, now: float) -> Announcement:
+    def _announce(self, tables: _Tables, first: WorkloadKey, now: float) -> Announcement:
         lead = self._tickets[first]
         source, keys = lead.verdict.source, [first]
         if source:
@@ -227,7 +235,7 @@ class Agenda:
                 key
                 for key in self.index.followers(source[0])
                 if key != first
-                and self._is_due(key, now)
+                and _is_due(tables, key, now)
                 and (ticket := self._tickets.get(key))
                 # One that keeps failing would have a Broker repeat the event for all the others.
                 and (ticket.verdict.source, ticket.attempts > 0) == (source, lead.attempts > 0)
@@ -251,8 +259,7 @@ class Agenda:
             hints.append(hint)
             announcement.about.append((key, ticket, ticket.story, ticket.verdict))
             ticket.in_flight, ticket.unsent_since, ticket.sent_at = hint.state, None, now
-            self._urgent.discard(key)
-            self._routine.discard(key)
+            self._unschedule(key)
         return announcement
 
     def _track_waits(self, key: WorkloadKey, consumer: Consumer | None, now: float) -> float | None:
@@ -289,6 +296,10 @@ class Agenda:
             ]:
                 self._turns.add(key)
                 self._review(key, now)
+
+
+def _is_due(tables: _Tables, key: WorkloadKey, now: float) -> bool:
+    return any(table.is_due(key, now) for table in tables)
 
 
 def _back_off(attempts: int) -> float:

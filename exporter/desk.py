@@ -17,11 +17,11 @@ _LONGEST_SLEEP = 1.0
 
 
 class Desk:
-    def __init__(self, settings: Settings, metrics: Metrics, may_send: Callable[[], bool]) -> None:
+    def __init__(self, settings: Settings, metrics: Metrics, leads: Callable[[], bool]) -> None:
         self.settings, self.metrics = settings, metrics
         self._index = Index(settings)
         self._agenda = Agenda(self._index)
-        self._may_send = may_send
+        self._leads = leads
         lock = threading.Lock()
         self._work, self._priming = threading.Condition(lock), threading.Condition(lock)
         self._closed = False
@@ -33,7 +33,7 @@ class Desk:
             before = self._agenda.next_due()
             yield self._agenda
             now, rolled, self._index.rolled = time.time(), self._index.rolled, []
-            for workload in rolled if self._may_send() else ():
+            for workload in rolled if self._leads() else ():
                 sent_at = self._agenda.sent_at(workload.key)
                 self.metrics.rolled(workload, None if sent_at is None else now - sent_at)
             self._agenda.review(now)
@@ -51,19 +51,19 @@ class Desk:
         """Waits for something to send. None once closed."""
         with self._work:
             while not self._closed:
-                now, allowed = time.time(), self._may_send()
-                if allowed and (announcement := self._agenda.take(now)):
+                now, leads = time.time(), self._leads()
+                if announcement := self._agenda.take(now, leads):
                     if self._agenda.next_due() <= now or not self._timekeeper:
                         self._work.notify()
                     return announcement
-                if not allowed:  # by then a dead leader would have been replaced
+                if not leads:  # by then a dead leader would have been replaced
                     self._agenda.drop_forwards(now - 2 * self.settings.lease_duration)
                 if self._timekeeper:
                     self._work.wait()
                     continue
                 # One idle sender watches the clock, so that the others need not wake.
                 self._timekeeper = True
-                wait = self._agenda.next_due() - now if allowed else _LONGEST_SLEEP
+                wait = self._agenda.next_due() - now if leads else _LONGEST_SLEEP
                 self._work.wait(min(wait, _LONGEST_SLEEP))
                 self._timekeeper = False
             return None
@@ -75,9 +75,7 @@ class Desk:
     def take_unprimed(self) -> SourceRef:
         with self._priming:
             self._priming.wait_for(lambda: self._index.unprimed)
-            ref = next(iter(self._index.unprimed))
-            del self._index.unprimed[ref]
-            return ref
+            return self._index.unprimed.popitem(last=False)[0]
 
     def close(self) -> None:
         with self._work:

@@ -5,7 +5,7 @@ standing may have changed.
 """
 
 import itertools
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -42,8 +42,8 @@ class Index:
         """Of every workload, since any may be named in rollcall/after."""
         self.namespaces: dict[str, Namespace] = {}
         self.dirty: set[WorkloadKey] = set()
-        self.unprimed: dict[SourceRef, None] = {}
-        """Sources with no fingerprint whose consumer has no entry to judge a change by."""
+        self.unprimed: OrderedDict[SourceRef, None] = OrderedDict()
+        """Sources that may need a fingerprint, the most pressing first."""
         self.rolled: list[Workload] = []
         self._sources: dict[str, dict[str, dict[str, SourceState]]] = defaultdict(dict)
         self._watchers: dict[SourceRef, set[WorkloadKey]] = {}
@@ -128,12 +128,17 @@ class Index:
         self._drop_if_unused(ref)
         return verb
 
+    def relies_on_fingerprint(self, ref: SourceRef) -> bool:
+        """Whether a handler may be unable to tell a label edit of this source from a change.
+
+        It needs an entry for that, and for a Secret also the key that the entry was made with.
+        """
+        followers = (self.consumers[key] for key in self.followers(ref))
+        return any(ref.kind == kinds.SECRET or not each.entry(ref) for each in followers)
+
     def needs_priming(self, ref: SourceRef) -> bool:
         state = self.source(ref)
-        if state.traits is None or state.fingerprint:
-            return False
-        followers = (self.consumers[key] for key in self.followers(ref))
-        return any(consumer.entry(ref) is None for consumer in followers)
+        return not (state.traits is None or state.fingerprint) and self.relies_on_fingerprint(ref)
 
     def prime(self, ref: SourceRef, version: str, fingerprint: bytes) -> None:
         if (state := self.source(ref)).version == version:
@@ -255,8 +260,11 @@ class Index:
             self._watch(consumer, {*named, *present, *following.follows})
         if not following and consumer.workload.record_text is None:
             consumer.record, consumer.record_lost, consumer.reverts = None, False, 0
-        for ref in following.follows:
-            if consumer.entry(ref) is None and not self.source(ref).fingerprint:
+        for ref in (ref for ref in following.follows if not self.source(ref).fingerprint):
+            if consumer.entry(ref) is None:
+                self.unprimed[ref] = None
+                self.unprimed.move_to_end(ref, last=False)
+            elif ref.kind == kinds.SECRET:
                 self.unprimed[ref] = None
         self.dirty.add(key)
 

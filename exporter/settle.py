@@ -49,6 +49,11 @@ def is_contested(consumer: Consumer) -> bool:
     return consumer.record_lost and consumer.reverts > _REVERTS_TOLERATED
 
 
+def has_swallowed(consumer: Consumer) -> bool:
+    """Whether its record adopted a source over a change that this exporter saw."""
+    return any(_is_swallowed(consumer, ref) for ref in consumer.links)
+
+
 def hint_for(index: Index, consumer: Consumer, quiet: bool) -> Hint:
     workload = consumer.workload
     carriers = {ref: evidence.carrier(consumer, index.source(ref)) for ref in consumer.links}

@@ -102,9 +102,8 @@ class Watches:
                 classes = ClassFeed(self._desk, scope, mounts)
                 self._add(kinds.SOURCES[kind], scope, classes, [statuses.answered])
             else:
-                needed.append(
-                    self._add(kinds.SOURCES[kind], scope, SourceFeed(self._desk, scope, kind))
-                )
+                feed = SourceFeed(self._api, self._desk, scope, kind)
+                needed.append(self._add(kinds.SOURCES[kind], scope, feed))
         return needed
 
 

@@ -40,7 +40,7 @@ class BaseFeed(ABC, Generic[K, V]):
             return list(self._known(agenda))
 
     def listed(self, items: Sequence[msgspec.Raw], is_first: bool) -> Iterable[Hashable]:
-        found = [read for item in items if (read := self._read(item, self.list_accept))]
+        found = self._read_page(items)
         with self._desk.updating() as agenda:
             now = time.time()
             for identity, version, value in found:
@@ -65,6 +65,9 @@ class BaseFeed(ABC, Generic[K, V]):
                 )
             if self.counted_as:
                 self._desk.metrics.source_event(_CHANGES[change], self.counted_as, matched)
+
+    def _read_page(self, items: Sequence[msgspec.Raw]) -> list[tuple[K, str, V]]:
+        return [read for item in items if (read := self._read(item, self.list_accept))]
 
     @abstractmethod
     def _known(self, agenda: Agenda) -> Iterable[K]: ...

@@ -1,5 +1,6 @@
 """ConfigMaps and Secrets."""
 
+import contextlib
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -20,11 +21,14 @@ from exporter.feeds.base import Arrival, BaseFeed
 Kept = tuple[Traits, bytes | None]
 _WHOLE_OBJECTS_PER_PAGE = "25"
 _RETRY_SECONDS = 2
+# Beyond this, getting the watch back matters more than sparing the handler a doubt.
+_PAGE_SECONDS = 5
 
 
 class SourceFeed(BaseFeed[SourceRef, Kept]):
-    def __init__(self, desk: Desk, namespace: str, kind: str) -> None:
+    def __init__(self, api: Api, desk: Desk, namespace: str, kind: str) -> None:
         super().__init__(desk, namespace)
+        self._api = api
         self._kind, self.counted_as = kind, kinds.SOURCES[kind].plural
         if self._settings.webhook_url:
             # No record will tell a label edit from a change, so each source needs a fingerprint.
@@ -37,6 +41,28 @@ class SourceFeed(BaseFeed[SourceRef, Kept]):
 
     def _read(self, item: msgspec.Raw, accept: str) -> tuple[SourceRef, str, Kept] | None:
         return read_source(self._kind, item, accept, self._settings)
+
+    def _read_page(self, items: Sequence[msgspec.Raw]) -> list[tuple[SourceRef, str, Kept]]:
+        """Reads the content of what was written to during a gap, where much depends on it."""
+        found = super()._read_page(items)
+        with self._desk.reading() as agenda:
+            unsure = [
+                (number, ref, version, traits)
+                for number, (ref, version, (traits, fingerprint)) in enumerate(found)
+                if not fingerprint
+                and (state := agenda.index.source(ref)).fingerprint
+                and state.version != version
+                and agenda.index.relies_on_fingerprint(ref)
+            ]
+        deadline = time.monotonic() + _PAGE_SECONDS
+        for number, ref, version, traits in unsure:
+            if time.monotonic() > deadline:
+                break
+            with contextlib.suppress(ApiError, msgspec.DecodeError):
+                live_version, fingerprint = _fingerprint(self._api, ref)
+                if live_version == version:
+                    found[number] = (ref, version, (traits, fingerprint))
+        return found
 
     def _apply(
         self, agenda: Agenda, identity: SourceRef, value: Kept | None, arrival: Arrival
@@ -82,10 +108,7 @@ def put(
 
 
 def prime_for_ever(api: Api, desk: Desk) -> None:
-    """Fingerprints the sources of consumers that have no record yet.
-
-    Without one, a label edit before the handler's first look would have to count as a change.
-    """
+    """Fingerprints the listed sources whose label edits might otherwise count as changes."""
     while True:
         ref = desk.take_unprimed()
         with desk.reading() as agenda:
@@ -93,8 +116,7 @@ def prime_for_ever(api: Api, desk: Desk) -> None:
         if not needed:
             continue
         try:
-            body = api.request("GET", kinds.SOURCES[ref.kind].path(ref.namespace, ref.name))
-            found = SOURCE.decode(body)
+            version, fingerprint = _fingerprint(api, ref)
         except (ApiError, msgspec.DecodeError) as error:
             log.debug("no fingerprint of %s: %s", "/".join(ref), error)
             if isinstance(error, ApiError) and not error.unavailable:
@@ -103,4 +125,10 @@ def prime_for_ever(api: Api, desk: Desk) -> None:
                     agenda.index.unprimed[ref] = None
             continue
         with desk.updating() as agenda:
-            agenda.index.prime(ref, found.metadata.resource_version, found.fingerprint())
+            agenda.index.prime(ref, version, fingerprint)
+
+
+def _fingerprint(api: Api, ref: SourceRef) -> tuple[str, bytes]:
+    """With the version that it is of."""
+    found = SOURCE.decode(api.request("GET", kinds.SOURCES[ref.kind].path(ref.namespace, ref.name)))
+    return found.metadata.resource_version, found.fingerprint()

@@ -98,6 +98,24 @@ def test_a_label_edit_from_before_a_standby_started_rolls_nothing_when_it_takes_
     assert web.rolls == 1
 
 
+def test_a_standby_speaks_up_for_a_change_that_was_adopted_over(cluster, ns, launch):
+    spec = {"holderIdentity": "a younger exporter", "leaseDurationSeconds": 600}
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec}
+    (config, web), (_, idle) = consumer(ns), consumer(ns)
+    handler = launch.handler(ns, in_pod=True)
+    cluster.create({**lease, "metadata": {"name": NAME}}, HOME)
+    standby = launch.exporter(ns, *HA, sink=handler, in_pod=True)
+    config.edit()
+    wait_for(lambda: standby.metric("reloader_events_received_total"))
+    assert standby.metric("rollcall_events_sent_total") is None
+
+    handler.sync(ns)  # like a leader that saw nothing, it brings no evidence
+
+    web.wait_rolls(1)
+    standby.settled()
+    assert (leads(standby), idle.rolls) == (False, 0)
+
+
 def test_a_failover_does_not_call_the_webhook_again_for_old_changes(ns, launch):
     old, new = ns.configmap(), ns.configmap()
     with closing(Receiver()) as sink:
