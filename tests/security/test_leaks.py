@@ -140,6 +140,9 @@ def outputs_of_a_run(ns, launch, tmp_path, *flags):
         answers = [api_server_source(handler, found, "update", "resource", q) for q in queries]
         assert [answer.status for answer in answers] == [200, 200, 503]
         answers += errors_for(handler, found)
+        asked = ("status", "explain secret/planted", "explain deployment/frozen")
+        views = [launch.command(*words.split(), "-n", ns, "-o", "json") for words in asked]
+        assert all("frozen" in view.stdout for view in views)
         wanted = {f"dev.rollcall.result.{action}" for action in ("rolled", "deferred", "failed")}
         wait_for(lambda: wanted <= {event["type"] for event in results.events})
         chat.wait_requests(2 * len(rolling))
@@ -156,6 +159,7 @@ def outputs_of_a_run(ns, launch, tmp_path, *flags):
         "result events": str([(r.headers, r.body) for r in results.requests]),
         "Kubernetes Events": str(ns.events()),
         "reports and errors": str([(answer.headers, answer.data) for answer in answers]),
+        "status and explain": str([(view.stdout, view.stderr) for view in views]),
         "meta-info": str(ns.cluster.get("ConfigMap", "reloader-meta-info", "rollcall-system")),
         "the hash on the source": written_back,
         **{workload.name: str(workload.history) for workload in (*rolling, frozen)},
