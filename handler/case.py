@@ -33,7 +33,7 @@ class Case:
     sources: Mapping[SourceRef, Source | None]
     record: Record | None
     restored: bool
-    """The record is the exporter's copy, since another writer removed or rewound the live one."""
+    """The record is a copy, since another writer removed or rewound the live one."""
     keys: Keys
     hint: Hint | None = None
     updated: SourceRef | None = None

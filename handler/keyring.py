@@ -20,7 +20,7 @@ _FEWEST_BYTES = 16
 _FRESH_SECONDS = 5
 _RETRY_SECONDS = 300
 # A seal made with a key that has been replaced is one that no younger handler can check.
-SEAL_FRESH_SECONDS = 60
+_SEAL_FRESH_SECONDS = 60
 _MOST_KEYS = 4
 
 
@@ -47,7 +47,7 @@ class Keyring:
         """Never fails: a workload that follows no Secret must not depend on the key."""
         with self._lock:
             now = time.monotonic()
-            if now - self._read_at > SEAL_FRESH_SECONDS and now - self._failed_at > _RETRY_SECONDS:
+            if now - self._read_at > _SEAL_FRESH_SECONDS and now - self._failed_at > _RETRY_SECONDS:
                 try:
                     self._read(create)
                 except RollcallError as error:

@@ -6,17 +6,17 @@ all read before its first source, and a retry takes a new one.
 """
 
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from core import digests, kinds, limits, record, sources, workload
-from core.api import METADATA_LIST, Api, ApiError
+from core.api import FIELD_MANAGER, METADATA_LIST, Api, ApiError
 from core.dialects import watcher
 from core.errors import RollcallError
 from core.events import Hint
 from core.interest import Interest, interest_of, recorded_sources
-from core.kinds import Json, Kind, Resource, dig
+from core.kinds import Json, Kind, Resource, dig, objects_in
 from core.namespaces import Namespace
 from core.policy import policy_of
 from core.record import Record
@@ -43,6 +43,14 @@ class Live:
     def template(self) -> Json:
         holder = self.lender or self
         return dig(holder.object, *holder.workload.kind.template) or {}
+
+    @property
+    def has_foreign_record(self) -> bool:
+        """Whether another writer put the record there, as `kubectl rollout undo` does."""
+        path = ("fieldsV1", "f:metadata", "f:annotations", f"f:{record.ANNOTATION}")
+        entries = objects_in(self.object, "metadata", "managedFields")
+        managers = [entry.get("manager") for entry in entries if dig(entry, *path) is not None]
+        return bool(managers) and FIELD_MANAGER not in managers
 
 
 class Reader:
@@ -78,11 +86,19 @@ class Reader:
     def source(self, ref: SourceRef) -> Source | None:
         return self.once(ref, lambda: self._read_source(ref))
 
-    def case(self, live: Live, hint: Hint | None = None, updated: SourceRef | None = None) -> Case:
+    def case(
+        self,
+        live: Live,
+        hint: Hint | None = None,
+        updated: SourceRef | None = None,
+        copies: Sequence[Record] = (),
+    ) -> Case:
+        """`copies` of the record, from the cluster, are believed if they are newer."""
         subject, home = live.workload, live.workload.key.namespace
         interest = interest_of(subject, self.settings)
         own = record.read(subject.record_text, subject.uid)
         believed = self._believed(own, hint, subject.uid)
+        believed = believed and max((believed, *copies), key=lambda each: each.serial)
         found: dict[SourceRef, Source | None] = {}
 
         def traits(ref: SourceRef) -> sources.Traits | None:

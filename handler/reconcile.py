@@ -61,8 +61,11 @@ class Reconciler:
                 reason = "the workload has changed since; the exporter will say what is left"
                 return Outcome.plain(workload.key, "superseded", reason)
             hint = None
-        case = reader.case(live, hint, None if hint else self.updated)
         around = LiveSurroundings(reader, live)
+        # The exporter may not have seen the last record before another writer reverted it.
+        is_reverted = live.has_foreign_record or (hint and hint.baseline)
+        copies = around.earlier_records() if is_reverted else []
+        case = reader.case(live, hint, None if hint else self.updated, copies)
         try:
             return self._act(reader, live, case, around)
         except WouldRollError as error:

@@ -7,15 +7,12 @@ from core import kinds, values
 from core.holds import Peer
 from core.kinds import Json, Resource, dig, objects_in, strings_in
 from core.progress import job_finished
-from core.record import NewerRecordError
+from core.record import NewerRecordError, Record
 from core.sources import short_uid
 from core.workload import WorkloadKey
-from handler import jobs
+from handler import jobs, revisions
 from handler.compare import compare
 from handler.reader import Live, Reader
-
-_HASH_LABELS = ("pod-template-hash", "rollouts-pod-template-hash")
-_REVISION_PREFIXES = ("deployment.kubernetes.io", "rollout.argoproj.io")
 
 
 class LiveSurroundings:
@@ -24,7 +21,13 @@ class LiveSurroundings:
         self._peers: dict[WorkloadKey, Peer | None] = {}
 
     def is_new_revision(self) -> bool:
-        return self._is_new_revision
+        kind = self._live.workload.kind
+        if not isinstance(kind.history, Resource):
+            return kind.history == "always-new"
+        return revisions.is_new(kind, self._live.template, self._revisions)
+
+    def earlier_records(self) -> list[Record]:
+        return revisions.records(self._revisions, self._live.workload.uid)
 
     def peer(self, key: WorkloadKey) -> Peer | None:
         if key not in self._peers:
@@ -72,17 +75,9 @@ class LiveSurroundings:
         return Peer(live.workload.progress, case.policy.after, under_way or changed)
 
     @cached_property
-    def _is_new_revision(self) -> bool:
-        kind = self._live.workload.kind
-        if not isinstance(kind.history, Resource):
-            return kind.history == "always-new"
-        revisions = self._owned(kind.history, self._selector)
-        for revision in revisions:
-            # A custom resource's template lacks the defaults that its ReplicaSets were given.
-            same = _is_within if kind.optional else lambda a, b: bool(a == b)
-            if same(self._live.template, _template_of(revision)):
-                return not any(_came_after(other, revision) for other in revisions)
-        return True
+    def _revisions(self) -> list[Json]:
+        history = self._live.workload.kind.history
+        return self._owned(history, self._selector) if isinstance(history, Resource) else []
 
     @cached_property
     def _selector(self) -> dict[str, str]:
@@ -105,39 +100,3 @@ class LiveSurroundings:
 
 def _owners(found: Json) -> set[Any]:
     return {owner.get("uid") for owner in objects_in(found, "metadata", "ownerReferences")}
-
-
-def _template_of(revision: Json) -> Json:
-    """From a ReplicaSet or a ControllerRevision, less what its controller adds."""
-    template = dict(dig(revision.get("data") or revision, "spec", "template") or {})
-    template.pop("$patch", None)
-    labels = strings_in(template, "metadata", "labels")
-    own = {name: value for name, value in labels.items() if name not in _HASH_LABELS}
-    return template | {"metadata": {**(template.get("metadata") or {}), "labels": own}}
-
-
-def _came_after(other: Json, revision: Json) -> bool:
-    """A controller renumbers a revision that it returns to, but cannot make it younger."""
-    theirs, ours = (dig(found, "metadata", "creationTimestamp") for found in (other, revision))
-    # Times are whole seconds, and a ControllerRevision keeps no other trace of a return.
-    tied = theirs == ours and other is not revision and "revision" in revision
-    renumbered = any(
-        f"{prefix}/revision-history" in strings_in(revision, "metadata", "annotations")
-        for prefix in _REVISION_PREFIXES
-    )
-    return bool(renumbered or tied or theirs > ours or _number(other) > _number(revision))
-
-
-def _number(revision: Json) -> int:
-    annotations = strings_in(revision, "metadata", "annotations")
-    texts = (annotations.get(f"{prefix}/revision", "") for prefix in _REVISION_PREFIXES)
-    return int(revision.get("revision") or next(filter(str.isdecimal, texts), 0))
-
-
-def _is_within(part: Any, whole: Any) -> bool:
-    if isinstance(part, dict) and isinstance(whole, dict):
-        return all(not value or _is_within(value, whole.get(key)) for key, value in part.items())
-    if isinstance(part, list) and isinstance(whole, list):
-        return len(part) == len(whole) and all(map(_is_within, part, whole))
-    # Quantities are respelled (0.5 becomes 500m), so a number is taken to be the same.
-    return bool(part == whole) or (not isinstance(part, str) and isinstance(whole, str))

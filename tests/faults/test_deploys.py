@@ -11,6 +11,7 @@ from core.workload import project
 from exporter.agenda import Agenda
 from exporter.index import Index
 from exporter.sightings import Sighting
+from handler import revisions
 from tests.faults.common import consumer, recorded, wait_noted
 from tests.support import manifests
 from tests.support.manifests import AUTO, IMAGE, Use
@@ -122,3 +123,28 @@ def test_endless_changes_are_announced_by_the_longest_wait():
         announced += [second] if agenda.take(second) else []
 
     assert announced == [30]
+
+
+@pytest.mark.parametrize(
+    ("made", "is_new"),
+    [
+        ({1: 0, 2: 0}, True),
+        ({4: 0, 5: 1, 6: 1}, True),
+        ({2: 0, 3: 0}, False),
+        ({1: 0, 3: 1, 4: 1}, False),
+        ({2: 1, 3: 0}, False),
+    ],
+)
+def test_controller_revisions_of_one_second_are_told_apart_by_their_numbers(made, is_new):
+    """`made` has the second in which each number was made. The workload is on the highest."""
+    found = [
+        {
+            "metadata": {"creationTimestamp": f"2026-01-01T00:00:0{second}Z"},
+            "revision": number,
+            "data": {"spec": {"template": {"metadata": {"labels": {}}, "spec": number}}},
+        }
+        for number, second in made.items()
+    ]
+    template = found[-1]["data"]["spec"]["template"]
+
+    assert revisions.is_new(kinds.STATEFUL_SET, template, found) == is_new

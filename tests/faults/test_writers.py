@@ -9,6 +9,7 @@ from tests.support import manifests
 from tests.support.admission import stamping
 from tests.support.manifests import AUTO
 from tests.support.objects import RECORD
+from tests.support.proxy import Refusal
 from tests.support.waiting import wait_for
 
 
@@ -104,6 +105,42 @@ def test_applying_an_old_export_is_not_fought(ns, pair):
     # The marker names "a" again, while the pods have started with "b".
     config.edit({"key": "a"})
     web.wait_rolls(4)
+
+
+def test_a_record_that_was_rewound_or_erased_unseen_is_found_in_the_revisions(
+    make_ns, launch, proxy
+):
+    ns = make_ns()
+    config = ns.configmap()
+    history = {"Deployment": "ReplicaSet", "StatefulSet": "ControllerRevision"}
+    history["DaemonSet"] = "ControllerRevision"
+    undone, *replaced = (
+        ns.workload(kind, uses=[config], annotations=AUTO) for kind in ("Deployment", *history)
+    )
+    handler = launch.handler(ns, in_pod=True)
+    exporter = launch.exporter(
+        ns, "--watch-timeout=2s", sink=handler, server=proxy.url, in_pod=True
+    )
+    recorded(undone, *replaced)
+    exporter.settled()
+    wait_for(lambda: RECORD in str(undone.owned("ReplicaSet")))
+    proxy.rule = lambda call: Refusal(500) if call.path.startswith("/apis/apps/") else None
+    proxy.cut()
+
+    config.edit()
+    for workload in (undone, *replaced):
+        wait_for(lambda w=workload: len(w.owned(history[w.kind])) == 2)
+    ns.kubectl("rollout", "undo", f"deployment/{undone.name}")
+    for each in replaced:
+        manifest = manifests.workload(each.kind, each.name, uses=[config], annotations=AUTO)
+        ns.cluster.replace(manifest, ns.name)
+    proxy.rule = None
+
+    for workload in (undone, *replaced):
+        wait_noted(workload, config)
+        assert (workload.rolls, workload.env(), workload.record["rolls"]) == (2, {}, 1)
+    config.edit()
+    undone.wait_rolls(3)
 
 
 def test_content_that_goes_back_rolls_again(ns, pair):
