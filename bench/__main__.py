@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from bench.speed import alone, compared, isolation, table
+from bench.speed import alone, compared, isolation, relist, table
 from core.errors import RollcallError
 from rollcall.local import binaries
 
@@ -19,6 +19,7 @@ _BENCHMARKS = {
     "cold-start": alone.cold_start,
     "idle": alone.idle,
     "scale": alone.scale,
+    "relist": relist.relist,
 }
 
 
