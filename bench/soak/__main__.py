@@ -9,14 +9,17 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import click
 
-from bench.soak.faults import Faults, System
-from bench.soak.fleet import Fleet
+from bench.soak.faults import Faults
+from bench.soak.fleet import STAMPED, Fleet
+from bench.soak.gaps import Gaps
 from bench.soak.judge import Judge
-from tests.support.admission import refusing
+from bench.soak.system import System, revive
+from tests.support.admission import refusing, stamping
 from tests.support.cluster import Cluster
 from tests.support.namespace import Namespace
 from tests.support.watching import Watch
@@ -31,13 +34,14 @@ _NAMESPACES = 2
 _MEASURED_FROM = 0.5
 _FLAT_MIB = 4
 _IDLE_SECONDS = 10
+_MOST_STORIES = 10
 
 
 @click.command()
 @click.option("--changes", default=5000, type=click.IntRange(100), show_default=True)
 @click.option("--workloads", default=200, type=click.IntRange(2), show_default=True)
 @click.option("--seed", default=1, show_default=True)
-@click.option("--limit", default=900, show_default=True, help="Seconds for making the changes.")
+@click.option("--limit", default=1800, show_default=True, help="Seconds for making the changes.")
 @click.option("--patience", default=150, show_default=True, help="Seconds for the last rolls.")
 @click.option("--logs", type=click.Path(path_type=Path), help="Keep the programs' logs here.")
 def main(
@@ -45,20 +49,23 @@ def main(
 ) -> None:
     """Make changes under faults, on a throwaway control plane, and count what went wrong."""
     with ExitStack() as stack:
-        cluster = stack.enter_context(
-            Cluster(controller_manager=False, apiserver_args=_APISERVER_ARGS)
-        )
+        cluster = stack.enter_context(Cluster(apiserver_args=_APISERVER_ARGS))
         spaces = [Namespace(cluster) for _ in range(_NAMESPACES)]
         for space in spaces:
             stack.enter_context(refusing(space))
-        names, judge = [space.name for space in spaces], Judge()
+            stack.enter_context(stamping(space, {STAMPED: "yes"}))
+        names, gaps = [space.name for space in spaces], Gaps()
+        judge = Judge(gaps)
         fleet = Fleet(cluster, judge, names, workloads, seed)
-        for kind in {pair.kind for pair in fleet.pairs}:
-            stack.enter_context(closing(Watch(cluster, kind, "", judge.saw)))
+        for kind, name in {(pair.kind, pair.namespace) for pair in fleet.pairs}:
+            saw = partial(judge.saw, cluster.path(kind, "", name))
+            stack.enter_context(closing(Watch(cluster, kind, name, saw)))
         fleet.create()
-        system = System(stack, cluster, names, seed)
+        system = System(stack, cluster, names, gaps, seed)
         if logs:
             stack.callback(_keep_logs, system, logs)
+        fleet.edit_before_adoption()
+        revive(*system.handlers)
         if not _wait(fleet.is_recorded, patience):
             raise click.ClickException(f"the workloads were not adopted within {patience} s")
 
@@ -122,12 +129,20 @@ def _has_ended(fleet: Fleet, judge: Judge, system: System) -> bool:
 
 def _report_rolls(judge: Judge) -> dict[str, bool]:
     rolls, missed = judge.rolls(), judge.missed()
-    total = sum(rolls.values(), Counter[str]())
-    twice = [name for name, verdicts in rolls.items() if verdicts["extra"]]
-    click.echo(f"rolls: {total.total()}, of which {total['raced']} raced with an edit or a deploy")
-    click.echo(f"missed rolls: {len(missed)} {' '.join(missed[:10])}")
-    click.echo(f"extra rolls: {total['extra']} {' '.join(twice[:10])}")
-    return {"rolls were missed": not missed, "there were extra rolls": not twice}
+    verdicts = Counter(roll.verdict for roll in rolls)
+    extra = [roll for roll in rolls if roll.verdict == "extra"]
+    click.echo(
+        f"rolls: {len(rolls)}; needed: {verdicts['needed']}, raced with an edit: "
+        f"{verdicts['raced']}, in doubt: {verdicts['in doubt']}"
+    )
+    click.echo(f"edits that a deploy carried, with no roll: {judge.spared()}")
+    click.echo(f"missed rolls: {len(missed)}")
+    for name in missed[:_MOST_STORIES]:
+        click.echo(f"  {name}: {', '.join(judge.story(name))}")
+    click.echo(f"extra rolls: {len(extra)}")
+    for name, version, _ in extra[:_MOST_STORIES]:
+        click.echo(f"  {name}: {', '.join(judge.story(name, version))}")
+    return {"rolls were missed": not missed, "there were extra rolls": not extra}
 
 
 def _report_memory(samples: Samples, changes: int) -> dict[str, bool]:

@@ -6,9 +6,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from bench.soak.judge import Judge
+from bench.soak.tools import Tools
 from core.record import ANNOTATION
 from tests.support import manifests
 from tests.support.admission import REFUSED
@@ -16,7 +18,13 @@ from tests.support.cluster import Cluster
 from tests.support.manifests import AUTO, Use
 
 Json = dict[str, Any]
+Write = Callable[[Json, str], Json]
 _KINDS = ("Deployment", "Deployment", "StatefulSet", "DaemonSet")
+STAMPED = "stamped"
+"""A label. While a workload has it, a mutating webhook makes every write a rollout."""
+_STAMPED_STEPS = 3
+# After a third, Rollcall would rightly stop restoring the record.
+_MOST_REVERTS = 2
 
 
 @dataclass
@@ -30,10 +38,12 @@ class Pair:
     chance: random.Random
     data: dict[str, str] = field(default_factory=dict)
     builds: Counter[str] = field(default_factory=Counter)
-    was_replaced: bool = False
+    reverts: Counter[str] = field(default_factory=Counter)
     rests_until: float = 0
     awaits_record: str = ""
     refused: str = ""
+    stamped: str = ""
+    stamped_steps: int = 0
 
 
 class Fleet:
@@ -56,19 +66,24 @@ class Fleet:
         ]
         self.writing = threading.Lock()
         """Held during each action. Whoever stops the API server takes it, so no write is unsure."""
-        self._cluster, self._judge = cluster, judge
+        self._cluster, self._judge, self._tools = cluster, judge, Tools(cluster)
         self._actions: dict[Callable[[Pair, str], None], int] = {
             self._edit_configmap: 50,
             self._edit_secret: 12,
             self._edit_in_a_burst: 12,
             self._recreate_with_new_data: 3,
             self._edit_then_deploy: 3,
+            self._edit_then_undo: 1,
             self._edit_while_refused: 2,
+            self._helm_upgrade: 1,
+            self._switch_on_the_webhook: 2,
             self._edit_labels: 6,
             self._recreate_unchanged: 3,
             self._deploy: 3,
-            self._apply_unchanged: 4,
-            self._replace: 2,
+            self._apply_unchanged: 3,
+            self._kubectl_apply: 1,
+            self._kubectl_replace: 1,
+            self._undo: 1,
         }
 
     def create(self) -> None:
@@ -78,6 +93,11 @@ class Fleet:
                 self._cluster.create(self._source(pair, name), pair.namespace)
             for name in pair.names:
                 self._deploy(pair, name)
+
+    def edit_before_adoption(self) -> None:
+        for pair in self.pairs[::4]:
+            self._edit_in_a_burst(pair, pair.names[0])
+            self.done["edit before any handler ran"] += 1
 
     def is_recorded(self) -> bool:
         return all(ANNOTATION in found["metadata"]["annotations"] for found in self.live())
@@ -92,16 +112,19 @@ class Fleet:
             return False
         with self.writing:
             if pair.refused:
-                self._label(pair, pair.refused, None)
+                self._label(pair, pair.refused, REFUSED, None)
                 pair.refused = ""
+            if pair.stamped and not (may_edit and pair.stamped_steps):
+                self._label(pair, pair.stamped, STAMPED, None)
+                pair.stamped = ""
             if not (may_edit and all(map(self._judge.is_current, pair.names))):
                 return False
             pair.rests_until = time.monotonic() + pair.chance.uniform(0.2, 1)
             if name := pair.awaits_record:
-                found = self._cluster.get(pair.kind, name, pair.namespace)
-                if ANNOTATION not in found["metadata"]["annotations"]:
+                if ANNOTATION not in self._get(pair, name)["metadata"]["annotations"]:
                     return False
                 pair.awaits_record = ""
+            pair.stamped_steps = max(pair.stamped_steps - 1, 0)
             (action,) = pair.chance.choices(list(self._actions), list(self._actions.values()))
             action(pair, pair.chance.choice(pair.names))
             self.done[action.__name__.strip("_").replace("_", " ")] += 1
@@ -125,10 +148,33 @@ class Fleet:
         self._edit_configmap(pair, name)
         self._deploy(pair, name)
 
+    def _edit_then_undo(self, pair: Pair, name: str) -> None:
+        self._edit_configmap(pair, name)
+        self._undo(pair, name)
+
     def _edit_while_refused(self, pair: Pair, name: str) -> None:
-        self._label(pair, name, "yes")
+        self._label(pair, name, REFUSED, "yes")
         self._edit_secret(pair, name)
         pair.refused, pair.rests_until = name, time.monotonic() + 3
+
+    def _helm_upgrade(self, pair: Pair, name: str) -> None:
+        """Of config and image together."""
+
+        def upgrade(source: Json, namespace: str) -> Json:
+            self._tools.upgrade(name, [source, self._workload(pair, name)], namespace)
+            written: Json = self._cluster.get("ConfigMap", name, namespace)
+            return written
+
+        before = self._get(pair, name)
+        pair.builds[name] += 1
+        self._edit(pair, name, upgrade)
+        self._judge.ran_tool(before, self._get(pair, name))
+
+    def _switch_on_the_webhook(self, pair: Pair, name: str) -> None:
+        """For the next few actions, and one that calls for a write of the record alone."""
+        pair.stamped, pair.stamped_steps = pair.stamped or name, _STAMPED_STEPS
+        self._label(pair, pair.stamped, STAMPED, "yes")
+        self._recreate_unchanged(pair, pair.stamped)
 
     def _edit_labels(self, pair: Pair, name: str) -> None:
         source = self._source(pair, pair.chance.choice((name, pair.secret)))
@@ -141,24 +187,52 @@ class Fleet:
 
     def _deploy(self, pair: Pair, name: str) -> None:
         pair.builds[name] += 1
-        self._judge.wrote(self._cluster.apply(self._workload(pair, name), pair.namespace))
+        self._apply_unchanged(pair, name)
 
     def _apply_unchanged(self, pair: Pair, name: str) -> None:
-        self._cluster.apply(self._workload(pair, name), pair.namespace)
+        self._write(pair, name, self._cluster.apply)
 
-    def _replace(self, pair: Pair, name: str) -> None:
-        """Erases record and marker. Only once, or Rollcall would rightly stop restoring them."""
-        if pair.was_replaced:
-            self._apply_unchanged(pair, name)
-        else:
-            self._judge.wrote(self._cluster.replace(self._workload(pair, name), pair.namespace))
-            pair.was_replaced, pair.awaits_record = True, name
+    def _kubectl_apply(self, pair: Pair, name: str) -> None:
+        self._write(pair, name, partial(self._tools.kubectl, "apply"))
 
-    def _edit(self, pair: Pair, name: str, write: Callable[[Json, str], Json]) -> None:
+    def _kubectl_replace(self, pair: Pair, name: str) -> None:
+        if self._may_revert(pair, name):
+            self._write(pair, name, partial(self._tools.kubectl, "replace"))
+
+    def _undo(self, pair: Pair, name: str) -> None:
+        if self._may_revert(pair, name):
+            before = self._get(pair, name)
+            self._tools.undo(pair.kind, name, pair.namespace)
+            self._judge.ran_tool(before, self._get(pair, name))
+
+    def _may_revert(self, pair: Pair, name: str) -> bool:
+        """Not under the webhook, which would keep Rollcall from restoring the record."""
+        if pair.stamped or pair.reverts[name] == _MOST_REVERTS:
+            return False
+        found = self._get(pair, name)
+        if found["status"].get("observedGeneration") != found["metadata"]["generation"]:
+            return False  # the template to go back from is no revision yet
+        pair.reverts[name] += 1
+        pair.awaits_record = name
+        return True
+
+    def _edit(self, pair: Pair, name: str, write: Write) -> None:
         self.changes += 1
-        pair.data[name] = f"value {self.changes}"
+        pair.data[name], at = f"value {self.changes}", time.time()
         written = write(self._source(pair, name), pair.namespace)
-        self._judge.edited(written, pair.names if name == pair.secret else [name])
+        watch = self._cluster.path(written["kind"], "", pair.namespace)
+        self._judge.edited(watch, written, pair.names if name == pair.secret else [name], at)
+
+    def _write(self, pair: Pair, name: str, write: Write) -> None:
+        self._judge.wrote(write(self._workload(pair, name), pair.namespace))
+
+    def _label(self, pair: Pair, name: str, label: str, value: str | None) -> None:
+        patch = {"metadata": {"labels": {label: value}}}
+        self._judge.wrote(self._cluster.patch(pair.kind, name, patch, pair.namespace))
+
+    def _get(self, pair: Pair, name: str) -> Json:
+        found: Json = self._cluster.get(pair.kind, name, pair.namespace)
+        return found
 
     def _workload(self, pair: Pair, name: str) -> Json:
         uses = [Use("ConfigMap", name), Use("Secret", pair.secret, "volume")]
@@ -166,10 +240,6 @@ class Fleet:
         container = manifest["spec"]["template"]["spec"]["containers"][0]
         container["image"] = f"example.invalid/app:{pair.builds[name]}"
         return manifest
-
-    def _label(self, pair: Pair, name: str, value: str | None) -> None:
-        patch = {"metadata": {"labels": {REFUSED: value}}}
-        self._cluster.patch(pair.kind, name, patch, pair.namespace)
 
     def _source(self, pair: Pair, name: str) -> Json:
         kind = "Secret" if name == pair.secret else "ConfigMap"

@@ -1,92 +1,182 @@
 """Counts missed and extra rolls from the order of writes. It never reads Rollcall's record.
 
 One etcd numbers all writes, so resourceVersions put edits and pod templates in one order. Pods are
-taken to start with the content that their sources had when their template was written.
+taken to start with the content that their sources had when a new template was written.
 """
 
+import itertools
+import json
 import threading
-from collections import Counter
+import time
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
+
+from bench.soak.gaps import Gaps
+from core.sources import short_hash
+
+Json = dict[str, Any]
+Verdict = Literal["needed", "raced", "in doubt", "extra"]
+_DEPLOYS = {False: "deploy", True: "return"}
+
+
+class Edit(NamedTuple):
+    version: int
+    at: float
+    watch: str
+    """The path that its kind is watched at."""
+
+
+class Start(NamedTuple):
+    """A write that made or changed the pod template."""
+
+    version: int
+    at: float
+    is_return: bool
+    has_other_image: bool
+
+
+class Roll(NamedTuple):
+    workload: str
+    version: int
+    verdict: Verdict
 
 
 @dataclass
 class _History:
-    template: object = None
+    watch: str = ""
+    templates: list[str] = field(default_factory=list)
+    image: str = ""
     version: int = 0
-    """The latest that the watch has shown."""
-    starts: list[int] = field(default_factory=list)
-    """The writes that made or changed the pod template."""
-    ours: set[int] = field(default_factory=set)
-    """The soak's own writes of the workload."""
-    edits: list[int] = field(default_factory=list)
+    """The latest that the judge's watch has shown."""
+    starts: list[Start] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)
     """The writes that changed the content of one of its sources."""
+    writes: set[int] = field(default_factory=set)
+    """The soak's own writes of the workload."""
+    tool_runs: list[range] = field(default_factory=list)
+    """The versions that went by while a tool ran that does not say which it wrote."""
+
+    @property
+    def deploys(self) -> set[int]:
+        """A roll neither changes the image nor goes back, unless it follows someone who did."""
+        unlike_rolls = [s.version for s in self.starts if s.is_return or s.has_other_image]
+        by_tools = (next((v for v in unlike_rolls if v in run), 0) for run in self.tool_runs)
+        return {*self.writes, *by_tools}
+
+    @property
+    def is_current(self) -> bool:
+        """A return to an earlier template does not count, since its old pods may still run."""
+        started = next((s.version for s in reversed(self.starts) if not s.is_return), 0)
+        return started > max((edit.version for edit in self.edits[-1:]), default=0)
 
 
 class Judge:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, gaps: Gaps, clock: Callable[[], float] = time.time) -> None:
+        self._gaps, self._clock, self._lock = gaps, clock, threading.Lock()
         self._histories: dict[str, _History] = {}
 
-    def saw(self, workload: dict[str, Any]) -> None:
+    def saw(self, watch: str, workload: Json) -> None:
         """Takes every version of a workload, in order."""
+        template = workload["spec"]["template"]
+        fingerprint = short_hash(json.dumps(template, sort_keys=True))
+        image = template["spec"]["containers"][0]["image"]
         with self._lock:
-            history = self._histories.setdefault(workload["metadata"]["name"], _History())
-            history.version = _version(workload)
-            if workload["spec"]["template"] != history.template:
-                history.template = workload["spec"]["template"]
-                history.starts.append(history.version)
+            history = self._of(workload)
+            history.watch, history.version = watch, _version(workload)
+            if history.templates[-1:] != [fingerprint]:
+                is_return, is_other = fingerprint in history.templates, image != history.image
+                history.starts.append(Start(history.version, self._clock(), is_return, is_other))
+                history.templates.append(fingerprint)
+                history.image = image
 
-    def wrote(self, workload: dict[str, Any]) -> None:
+    def wrote(self, workload: Json) -> None:
         with self._lock:
-            history = self._histories.setdefault(workload["metadata"]["name"], _History())
-            history.ours.add(_version(workload))
+            self._of(workload).writes.add(_version(workload))
 
-    def edited(self, source: dict[str, Any], consumers: list[str]) -> None:
+    def ran_tool(self, before: Json, after: Json) -> None:
+        with self._lock:
+            self._of(after).tool_runs.append(range(_version(before) + 1, _version(after) + 1))
+
+    def edited(self, watch: str, source: Json, consumers: Collection[str], at: float) -> None:
         with self._lock:
             for name in consumers:
-                self._histories[name].edits.append(_version(source))
+                self._histories[name].edits.append(Edit(_version(source), at, watch))
 
-    def has_seen(self, workload: dict[str, Any]) -> bool:
+    def has_seen(self, workload: Json) -> bool:
         with self._lock:
-            return self._histories[workload["metadata"]["name"]].version >= _version(workload)
+            return self._of(workload).version >= _version(workload)
 
     def is_current(self, name: str) -> bool:
         with self._lock:
-            return _is_current(self._histories[name])
+            return self._histories[name].is_current
 
     def missed(self) -> list[str]:
         with self._lock:
-            return [name for name, history in self._histories.items() if not _is_current(history)]
+            return [name for name, history in self._histories.items() if not history.is_current]
 
-    def rolls(self) -> dict[str, Counter[str]]:
-        """For each workload, how many of Rollcall's rolls were `needed`, `raced` and `extra`."""
+    def rolls(self) -> list[Roll]:
         with self._lock:
-            return {name: _weigh(history) for name, history in self._histories.items()}
+            return [
+                Roll(name, version, verdict)
+                for name, history in self._histories.items()
+                for version, verdict in _weigh(history, self._gaps)
+            ]
+
+    def spared(self) -> int:
+        """How many edits a deploy carried, with no roll before the next edit."""
+        with self._lock:
+            stories = ([what for *_, what in _steps(h)] for h in self._histories.values())
+            afters = (after for story in stories for after in " ".join(story).split("edit")[1:])
+            return sum("deploy" in after and "roll" not in after for after in afters)
+
+    def story(self, name: str, until: float = float("inf"), length: int = 8) -> list[str]:
+        """The last writes up to that version, with times to find in the programs' logs."""
+        with self._lock:
+            steps = [step for step in _steps(self._histories[name]) if step[0] <= until]
+        return [
+            f"{time.strftime('%H:%M:%S', time.gmtime(at))}.{int(at % 1 * 1000):03} {what}"
+            for _, at, what in steps[-length:]
+        ]
+
+    def _of(self, workload: Json) -> _History:
+        return self._histories.setdefault(workload["metadata"]["name"], _History())
 
 
-def _is_current(history: _History) -> bool:
-    return max(history.starts, default=0) > max(history.edits, default=0)
-
-
-def _weigh(history: _History) -> Counter[str]:
-    """Each roll needs an edit of its own.
-
-    That edit may have come just before the previous template, whose writer cannot be known to have
-    seen it: the roll `raced`. An edit older than the template before that excuses nothing.
-    """
-    verdicts: Counter[str] = Counter()
-    starts, spent = history.starts, 0
-    for index, start in enumerate(starts[1:], 1):
-        if start in history.ours:
+def _weigh(history: _History, gaps: Gaps) -> Iterator[tuple[int, Verdict]]:
+    """Each roll needs an edit of its own, and an excuse if a new template has followed that."""
+    deploys = history.deploys
+    # Edits up to `spent` have had their roll. `newest` is the last template that was no return.
+    spent, last_roll, newest = 0, history.starts[0], history.starts[0]
+    for previous, start in itertools.pairwise(history.starts):
+        newest = newest if previous.is_return and previous.version in deploys else previous
+        if start.version in deploys:
             continue
-        oldest = max(spent, starts[max(index - 2, 0)])
-        usable = [edit for edit in history.edits if oldest < edit < start]
-        fresh = [edit for edit in usable if edit > starts[index - 1]]
-        verdicts["needed" if fresh else "raced" if usable else "extra"] += 1
-        spent = (fresh or usable or [spent])[0]
-    return verdicts
+        usable = [edit for edit in history.edits if spent < edit.version < start.version]
+        carried = [edit for edit in usable if edit.version < newest.version]
+        uncarried = usable[len(carried) :]
+        excuse: Verdict | None = None
+        if carried and previous is last_roll:
+            excuse = "raced"
+        elif carried:
+            watches = {history.watch, *(edit.watch for edit in carried)}
+            if previous.is_return or gaps.overlap(watches, carried[0].at, start.at):
+                excuse = "in doubt"
+        yield start.version, "needed" if uncarried else excuse or "extra"
+        # Its handler knew every edit before `previous`, and with no excuse at least one more.
+        spent = max(previous.version, uncarried[0].version if uncarried and not excuse else 0)
+        last_roll = start
 
 
-def _version(found: dict[str, Any]) -> int:
+def _steps(history: _History) -> list[tuple[int, float, str]]:
+    deploys = history.deploys
+    edits = [(edit.version, edit.at, "edit") for edit in history.edits]
+    starts = [
+        (s.version, s.at, "roll" if s.version not in deploys else _DEPLOYS[s.is_return])
+        for s in history.starts
+    ]
+    return sorted(edits + starts)
+
+
+def _version(found: Json) -> int:
     return int(found["metadata"]["resourceVersion"])

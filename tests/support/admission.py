@@ -13,6 +13,7 @@ from tests.support.waiting import wait_for
 REFUSED = "refused"
 """A label. Service accounts may not update a workload that has it; the administrator may."""
 STAMP = "example.com/stamp"
+"""An annotation of the pod template."""
 
 _API = "admissionregistration.k8s.io/v1"
 _RULE = {
@@ -55,8 +56,8 @@ def refusing(ns):
 
 
 @contextmanager
-def stamping(ns):
-    """Every write of a workload gets a new STAMP in its pod template, and so is a rollout."""
+def stamping(ns, labels=None):
+    """Every write of a workload with these labels gets a new STAMP, and so is a rollout."""
     cluster, numbers = ns.cluster, itertools.count()
 
     def review(request):
@@ -77,12 +78,13 @@ def stamping(ns):
             "clientConfig": {"url": server.url, "caBundle": authority},
             "rules": [_RULE],
             "namespaceSelector": _only(ns),
+            "objectSelector": {"matchLabels": labels or {}},
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
         }
         name = cluster.unique("stamp")
         with _installed(cluster, "MutatingWebhookConfiguration", name, webhooks=[webhook]):
-            wait_for(lambda: STAMP in str(_rehearse(ns)))
+            wait_for(lambda: STAMP in str(_rehearse(ns, labels=labels)))
             yield
 
 

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from pathlib import Path
 
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
@@ -16,6 +17,8 @@ class Program(Process):
 
     port = None
     metrics_port = None
+    account_dir: Path
+    """Where its credentials are, if it runs as in a pod."""
     scope = ()
     """The namespaces that it was given."""
 

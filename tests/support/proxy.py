@@ -44,10 +44,14 @@ class Call:
 
 
 class Proxy:
-    """Set `rule` to a function from a Call to a fault: a Refusal, one of the above, or None."""
+    """Set `rule` to a function from a Call to a fault: a Refusal, one of the above, or None.
+
+    `on_call` hears of every Call, and `on_watch` of each watch that the API server has opened.
+    """
 
     def __init__(self, cluster):
         self.rule = None
+        self.on_call = self.on_watch = lambda call: None
         self.calls = deque(maxlen=10_000)
         self.cluster = cluster
         self.trust = ssl.create_default_context(cafile=cluster.ca_file)
@@ -116,6 +120,7 @@ class _Connection(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         self.call = Call(self.command, path, dict(parse_qsl(query)), headers, body)
         self.proxy.calls.append(self.call)
+        self.proxy.on_call(self.call)
         rule = self.proxy.rule
         fault = SILENCE if self.is_silent else rule and rule(self.call)
         if fault == SILENCE:
@@ -141,6 +146,7 @@ class _Connection(BaseHTTPRequestHandler):
             self._answer(response.status, response.read(), response.getheader("Retry-After"))
         else:
             self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+            self.proxy.on_watch(self.call)
             chunk = True
             while chunk:
                 chunk = response.read1(65536)
