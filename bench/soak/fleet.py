@@ -92,7 +92,7 @@ class Fleet:
                 pair.data[name] = "initial"
                 self._cluster.create(self._source(pair, name), pair.namespace)
             for name in pair.names:
-                self._deploy(pair, name)
+                self._judge.wrote(self._cluster.apply(self._workload(pair, name), pair.namespace))
 
     def edit_before_adoption(self) -> None:
         for pair in self.pairs[::4]:
@@ -114,10 +114,12 @@ class Fleet:
             if pair.refused:
                 self._label(pair, pair.refused, REFUSED, None)
                 pair.refused = ""
+            if not all(map(self._judge.is_current, pair.names)):
+                return False
             if pair.stamped and not (may_edit and pair.stamped_steps):
                 self._label(pair, pair.stamped, STAMPED, None)
                 pair.stamped = ""
-            if not (may_edit and all(map(self._judge.is_current, pair.names))):
+            if not may_edit:
                 return False
             pair.rests_until = time.monotonic() + pair.chance.uniform(0.2, 1)
             if name := pair.awaits_record:
@@ -153,9 +155,10 @@ class Fleet:
         self._undo(pair, name)
 
     def _edit_while_refused(self, pair: Pair, name: str) -> None:
-        self._label(pair, name, REFUSED, "yes")
+        if name != pair.stamped:  # or taking the label off would be a rollout, and hide a miss
+            self._label(pair, name, REFUSED, "yes")
+            pair.refused, pair.rests_until = name, time.monotonic() + 3
         self._edit_secret(pair, name)
-        pair.refused, pair.rests_until = name, time.monotonic() + 3
 
     def _helm_upgrade(self, pair: Pair, name: str) -> None:
         """Of config and image together."""
@@ -190,14 +193,15 @@ class Fleet:
         self._apply_unchanged(pair, name)
 
     def _apply_unchanged(self, pair: Pair, name: str) -> None:
-        self._write(pair, name, self._cluster.apply)
+        self._apply(pair, name, self._cluster.apply)
 
     def _kubectl_apply(self, pair: Pair, name: str) -> None:
-        self._write(pair, name, partial(self._tools.kubectl, "apply"))
+        self._apply(pair, name, partial(self._tools.kubectl, "apply"))
 
     def _kubectl_replace(self, pair: Pair, name: str) -> None:
         if self._may_revert(pair, name):
-            self._write(pair, name, partial(self._tools.kubectl, "replace"))
+            manifest = self._workload(pair, name)
+            self._judge.wrote(self._tools.kubectl("replace", manifest, pair.namespace))
 
     def _undo(self, pair: Pair, name: str) -> None:
         if self._may_revert(pair, name):
@@ -223,8 +227,14 @@ class Fleet:
         watch = self._cluster.path(written["kind"], "", pair.namespace)
         self._judge.edited(watch, written, pair.names if name == pair.secret else [name], at)
 
-    def _write(self, pair: Pair, name: str, write: Write) -> None:
-        self._judge.wrote(write(self._workload(pair, name), pair.namespace))
+    def _apply(self, pair: Pair, name: str, write: Write) -> None:
+        """One that changes nothing answers with the last version, which may be a roll's."""
+        before = self._get(pair, name)
+        written = write(self._workload(pair, name), pair.namespace)
+        if name == pair.stamped:
+            self._judge.wrote(written)
+        else:
+            self._judge.ran_tool(before, written)
 
     def _label(self, pair: Pair, name: str, label: str, value: str | None) -> None:
         patch = {"metadata": {"labels": {label: value}}}

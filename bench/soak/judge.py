@@ -1,10 +1,10 @@
-"""Counts missed and extra rolls from the order of writes. It never reads Rollcall's record.
+"""Counts missed and extra rolls from the order of writes.
 
 One etcd numbers all writes, so resourceVersions put edits and pod templates in one order. Pods are
-taken to start with the content that their sources had when a new template was written.
+taken to start with the content that their sources had when a new template was written. Rollcall's
+record has no say in what was missed. It only shows which edits a handler had read.
 """
 
-import itertools
 import json
 import threading
 import time
@@ -13,16 +13,21 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from bench.soak.gaps import Gaps
-from core.sources import short_hash
+from core.record import ANNOTATION
+from core.sources import ABSENT, short_hash
 
 Json = dict[str, Any]
 Verdict = Literal["needed", "raced", "in doubt", "extra"]
 _DEPLOYS = {False: "deploy", True: "return"}
+# The longest that a handler is believed to take from reading a source to its patch.
+_RACE_SECONDS = 5
 
 
 class Edit(NamedTuple):
     version: int
     at: float
+    source: str
+    """As the record names it."""
     watch: str
     """The path that its kind is watched at."""
 
@@ -52,10 +57,13 @@ class _History:
     starts: list[Start] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)
     """The writes that changed the content of one of its sources."""
+    record: str = ""
+    readings: dict[int, dict[str, int]] = field(default_factory=dict)
+    """For each write that changed the record, the versions of the sources in it."""
     writes: set[int] = field(default_factory=set)
     """The soak's own writes of the workload."""
     tool_runs: list[range] = field(default_factory=list)
-    """The versions that went by while a tool ran that does not say which it wrote."""
+    """The versions that went by during an action that may or may not have written one."""
 
     @property
     def deploys(self) -> set[int]:
@@ -81,9 +89,14 @@ class Judge:
         template = workload["spec"]["template"]
         fingerprint = short_hash(json.dumps(template, sort_keys=True))
         image = template["spec"]["containers"][0]["image"]
+        record = workload["metadata"].get("annotations", {}).get(ANNOTATION)
         with self._lock:
             history = self._of(workload)
             history.watch, history.version = watch, _version(workload)
+            if record and record != history.record:
+                entries = json.loads(record)["sources"].items()
+                read = {name: int(entry["rv"]) for name, entry in entries if entry["rv"] != ABSENT}
+                history.record, history.readings[history.version] = record, read
             if history.templates[-1:] != [fingerprint]:
                 is_return, is_other = fingerprint in history.templates, image != history.image
                 history.starts.append(Start(history.version, self._clock(), is_return, is_other))
@@ -99,9 +112,10 @@ class Judge:
             self._of(after).tool_runs.append(range(_version(before) + 1, _version(after) + 1))
 
     def edited(self, watch: str, source: Json, consumers: Collection[str], at: float) -> None:
+        label = f"{source['kind'].lower()}/{source['metadata']['name']}"
         with self._lock:
             for name in consumers:
-                self._histories[name].edits.append(Edit(_version(source), at, watch))
+                self._histories[name].edits.append(Edit(_version(source), at, label, watch))
 
     def has_seen(self, workload: Json) -> bool:
         with self._lock:
@@ -145,27 +159,33 @@ class Judge:
 
 def _weigh(history: _History, gaps: Gaps) -> Iterator[tuple[int, Verdict]]:
     """Each roll needs an edit of its own, and an excuse if a new template has followed that."""
-    deploys = history.deploys
-    # Edits up to `spent` have had their roll. `newest` is the last template that was no return.
-    spent, last_roll, newest = 0, history.starts[0], history.starts[0]
-    for previous, start in itertools.pairwise(history.starts):
-        newest = newest if previous.is_return and previous.version in deploys else previous
-        if start.version in deploys:
-            continue
-        usable = [edit for edit in history.edits if spent < edit.version < start.version]
-        carried = [edit for edit in usable if edit.version < newest.version]
-        uncarried = usable[len(carried) :]
-        excuse: Verdict | None = None
-        if carried and previous is last_roll:
-            excuse = "raced"
-        elif carried:
-            watches = {history.watch, *(edit.watch for edit in carried)}
-            if previous.is_return or gaps.overlap(watches, carried[0].at, start.at):
-                excuse = "in doubt"
-        yield start.version, "needed" if uncarried else excuse or "extra"
-        # Its handler knew every edit before `previous`, and with no excuse at least one more.
-        spent = max(previous.version, uncarried[0].version if uncarried and not excuse else 0)
-        last_roll = start
+    deploys, starts = history.deploys, {start.version: start for start in history.starts[1:]}
+    edits = {edit.version: edit for edit in history.edits}
+    owed: list[Edit] = []
+    previous = newest = history.starts[0]  # the last template, and the last that was no return
+    for version in sorted({*edits, *starts, *history.readings}):
+        start, read = starts.get(version), history.readings.get(version, {})
+        known = [edit for edit in owed if edit.version <= read.get(edit.source, 0)]
+        if version in edits:
+            owed.append(edits[version])
+        elif start is None:  # a record alone settles what a deploy has carried
+            owed = [edit for edit in owed if edit not in known or edit.version > newest.version]
+        elif version in deploys:
+            previous, newest = start, newest if start.is_return else start
+        else:
+            watches = {history.watch, *(edit.watch for edit in known)}
+            if not known:
+                yield version, "extra"
+            elif known[-1].version > newest.version:
+                yield version, "needed"
+            elif previous.version not in deploys:
+                yield version, "raced"
+            elif previous.is_return or gaps.overlap(watches, known[0].at, start.at):
+                yield version, "in doubt"
+            else:
+                yield version, "extra"
+            owed = [e for e in owed if e not in known and start.at - e.at < _RACE_SECONDS]
+            previous = newest = start
 
 
 def _steps(history: _History) -> list[tuple[int, float, str]]:

@@ -1,11 +1,13 @@
 """The soak is only as good as its judge."""
 
+import json
 from collections import Counter
 
 import pytest
 
 from bench.soak.gaps import Gaps
 from bench.soak.judge import Judge
+from tests.support.objects import RECORD
 
 WORKLOADS, SOURCES = "/deployments", "/configmaps"
 
@@ -18,22 +20,29 @@ class Clock:
 
 
 def judged(story):
-    """Ten seconds pass between steps. `undo` and `helm` do not say which version they wrote."""
+    """Four seconds pass between steps. `undo` and `helm` do not say which version they wrote.
+
+    A `roll` and a `record` have read all edits, and a `slow-roll` all but the last.
+    """
     clock = Clock()
     gaps = Gaps(clock)
-    judge, templates, before = Judge(gaps, clock), [(0, 0)], None
+    judge, templates, edits, before = Judge(gaps, clock), [(0, 0)], [0], None
     for version, step in enumerate(["deploy", *story.split()], 1):
-        clock.now += 10
+        clock.now += 4
         image, marker = templates[-1]
-        if step in ("deploy", "helm", "roll", "undo", "fight"):
-            new = (image, version) if step == "roll" else (version, marker)
+        if step in ("deploy", "helm", "roll", "slow-roll", "undo", "fight"):
+            new = (image, version) if step.endswith("roll") else (version, marker)
             templates.append(templates[-2] if step in ("undo", "fight") else new)
         image, marker = templates[-1]
         template = {"spec": {"containers": [{"image": image, "env": marker}]}}
         metadata = {"name": "web", "resourceVersion": str(version)}
-        written = {"metadata": metadata, "spec": {"template": template}}
+        if step.endswith(("roll", "record")):
+            entries = {"configmap/web": {"rv": str(edits[-2 if step == "slow-roll" else -1])}}
+            metadata["annotations"] = {RECORD: json.dumps({"serial": version, "sources": entries})}
+        written = {"kind": "ConfigMap", "metadata": metadata, "spec": {"template": template}}
         judge.saw(WORKLOADS, written)
         if step == "edit":
+            edits.append(version)
             judge.edited(SOURCES, written, ["web"], clock.now)
         elif step == "deploy":
             judge.wrote(written)
@@ -56,8 +65,13 @@ def judged(story):
         ("edit roll roll", "needed, extra"),
         ("edit roll gap roll", "needed, extra"),
         ("edit roll deploy gap roll", "needed, extra"),
-        ("edit edit roll roll", "needed, raced"),
-        ("edit edit edit roll roll roll", "needed, raced, extra"),
+        ("edit edit roll roll", "needed, extra"),
+        ("edit edit roll edit roll undo roll", "needed, needed, extra"),
+        ("edit edit slow-roll roll roll", "needed, raced, extra"),
+        ("edit edit wait slow-roll roll", "needed, extra"),
+        ("edit slow-roll roll", "extra, raced"),
+        ("edit record roll", "needed"),
+        ("edit deploy record gap roll", "extra"),
         ("edit deploy roll", "extra"),
         ("edit helm roll", "extra"),
         ("gap edit deploy roll", "extra"),
@@ -66,7 +80,7 @@ def judged(story):
         ("edit deploy deploy gap roll", "in doubt"),
         ("edit deploy gap roll roll", "in doubt, extra"),
         ("edit deploy edit roll roll", "needed, extra"),
-        ("edit deploy gap edit roll roll", "needed, raced"),
+        ("edit deploy gap edit slow-roll roll", "in doubt, raced"),
         ("deploy edit undo roll", "needed"),
         ("edit deploy undo roll", "in doubt"),
         ("edit roll undo roll", "needed, extra"),
