@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from core import kinds, record
 from core.record import Record
 from core.sources import ABSENT, SourceRef, Verb
-from exporter.sightings import Consumer, Deploy, Link, Position, Sighting, SourceState, precedes
+from exporter.sightings import (
+    Consumer,
+    Deploy,
+    Link,
+    Position,
+    Sighting,
+    SourceState,
+    precedes,
+    surely_follows,
+)
 
 _MOST_TEMPLATES = 10
 _MOST_DEPLOYS = 4
@@ -28,6 +37,7 @@ def note_change(
     # Its pods already start with a change that was written first and merely arrived second.
     if verb is None or (not is_new and precedes(seen, link.since)):
         return
+    link.is_sure |= (certain or verb != "updated") and surely_follows(seen, link.since)
     if link.change != "updated":
         link.change, link.changed = verb, seen
     elif verb == "updated" and certain and ref.kind in (kinds.CONFIGMAP, kinds.SECRET):
@@ -89,4 +99,4 @@ def _note_adopted_over(consumer: Consumer, lost: Record, live: Record) -> None:
         gone = new.version == ABSENT and old.version != ABSENT
         verb = owed.get(label) or ("deleted" if gone else "updated" if differs else None)
         if verb and consumer.following.follows[ref].rolls_on(verb):
-            link.change, link.late = verb, (*link.late, new.adopted)
+            link.change, link.late, link.is_sure = verb, (*link.late, new.adopted), True

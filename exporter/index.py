@@ -14,6 +14,7 @@ from core.interest import NO_INTEREST, interest_of, recorded_sources
 from core.namespaces import Namespace
 from core.policy import policy_of
 from core.progress import Progress
+from core.record import Entry
 from core.settings import Settings
 from core.sources import ABSENT, SourceRef, Traits, Verb
 from core.workload import Workload, WorkloadKey
@@ -80,6 +81,7 @@ class Index:
         traits: Traits | None,
         fingerprint: bytes | None = None,
         verbs: Sequence[Verb] | None = None,
+        is_listed: bool = False,
     ) -> Verb | None:
         """Notes a version, or with `traits` None a deletion. Returns what may have happened.
 
@@ -98,9 +100,10 @@ class Index:
         verb: Verb | None = "deleted" if traits is None else "created"
         if traits is not None and old_traits is not None:
             verb = None if same else "updated"
+        if verb or is_listed:  # in a gap, even the same content may have gone and come back
+            state.changed_at, state.changed_version = seen
         if verb:
             state.epoch, state.aliases = next(self._epochs), ()
-            state.changed_at, state.changed_version = seen
         elif ref in self._watchers:
             state.aliases = (*state.aliases, state.version)[-_MOST_VERSIONS:]
         state.version, state.traits = version, traits
@@ -128,17 +131,26 @@ class Index:
         self._drop_if_unused(ref)
         return verb
 
-    def relies_on_fingerprint(self, ref: SourceRef) -> bool:
+    def needs_priming(self, ref: SourceRef) -> bool:
         """Whether a handler may be unable to tell a label edit of this source from a change.
 
         It needs an entry for that, and for a Secret also the key that the entry was made with.
         """
-        followers = (self.consumers[key] for key in self.followers(ref))
-        return any(ref.kind == kinds.SECRET or not each.entry(ref) for each in followers)
-
-    def needs_priming(self, ref: SourceRef) -> bool:
         state = self.source(ref)
-        return not (state.traits is None or state.fingerprint) and self.relies_on_fingerprint(ref)
+        if state.traits is None or state.fingerprint:
+            return False
+        return any(ref.kind == kinds.SECRET or entry is None for entry in self._entries(ref))
+
+    def needs_reading(self, ref: SourceRef, listed_version: str) -> bool:
+        """Whether to see if a Secret that was written to during a gap has the same content.
+
+        Not for a consumer with no entry, which may have started on what it was in between.
+        """
+        state = self.source(ref)
+        if ref.kind != kinds.SECRET or not state.fingerprint or state.version == listed_version:
+            return False
+        entries = self._entries(ref)
+        return bool(entries) and None not in entries
 
     def prime(self, ref: SourceRef, version: str, fingerprint: bytes) -> None:
         if (state := self.source(ref)).version == version:
@@ -178,6 +190,9 @@ class Index:
         self._borrowers.pop(key, None)
         if self._lenders.pop(key, None):
             self._lend(key, _Origin(Sighting(now, "")))
+
+    def _entries(self, ref: SourceRef) -> list[Entry | None]:
+        return [self.consumers[key].entry(ref) for key in self.followers(ref)]
 
     def _lend(self, lender: WorkloadKey, origin: _Origin) -> None:
         for borrower in self._borrowers.values():

@@ -50,8 +50,10 @@ def is_contested(consumer: Consumer) -> bool:
 
 
 def has_swallowed(consumer: Consumer) -> bool:
-    """Whether its record adopted a source over a change that this exporter saw."""
-    return any(_is_swallowed(consumer, ref) for ref in consumer.links)
+    """Whether its record adopted a source over a change that this exporter is sure of."""
+    return any(
+        link.is_sure and _is_swallowed(consumer, ref) for ref, link in consumer.links.items()
+    )
 
 
 def hint_for(index: Index, consumer: Consumer, quiet: bool) -> Hint:

@@ -26,10 +26,20 @@ def precedes(source: Sighting, workload: Sighting) -> bool:
     kinds, though they have one wherever a single etcd holds both. So they only overrule it towards
     a restart, or to settle a near tie.
     """
-    if not (source.version.isdecimal() and workload.version.isdecimal()):
+    if not _are_numbered(source, workload):
         return source.at <= workload.at
     earlier = int(source.version) < int(workload.version)
     return earlier and source.at <= workload.at + _OVERTAKING_SECONDS
+
+
+def surely_follows(source: Sighting, workload: Sighting) -> bool:
+    """Whether the source came later by arrival and, if they are numbers, by resourceVersion."""
+    is_older = _are_numbered(source, workload) and int(source.version) < int(workload.version)
+    return source.at > workload.at and not is_older
+
+
+def _are_numbered(*sightings: Sighting) -> bool:
+    return all(sighting.version.isdecimal() for sighting in sightings)
 
 
 @dataclass(slots=True)
@@ -66,11 +76,14 @@ class Link:
     changed: Sighting | None = None
     """The first such change."""
     changed_again: bool = False
+    is_sure: bool = False
+    """The evidence is no mere doubt about content or order."""
     matched: tuple[str, int] | None = None
     """An entry's version, and the epoch in which it was known to be current."""
 
     def drop_evidence(self) -> None:
         self.change, self.late, self.changed, self.changed_again = "", (), None, False
+        self.is_sure = False
 
 
 class Position(NamedTuple):

@@ -284,7 +284,11 @@ class _Deciding:
 
     def _finish(self, decision: Decision) -> Decision:
         case = self.case
-        restores = case.restored and not (case.hint and case.hint.contested)
+        # A contested record is not put back, unless the exporter has yet to see it to settle.
+        is_given_up = (
+            case.hint and case.hint.contested and case.hint.baseline == record.write(self.old)
+        )
+        restores = case.restored and not is_given_up
         writes = case.record is None or restores or self.new != self.old
         written: Record = self.new
         if writes:

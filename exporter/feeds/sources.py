@@ -43,16 +43,13 @@ class SourceFeed(BaseFeed[SourceRef, Kept]):
         return read_source(self._kind, item, accept, self._settings)
 
     def _read_page(self, items: Sequence[msgspec.Raw]) -> list[tuple[SourceRef, str, Kept]]:
-        """Reads the content of what was written to during a gap, where much depends on it."""
+        """A list has no content, so the few sources that need a fingerprint now are read."""
         found = super()._read_page(items)
         with self._desk.reading() as agenda:
             unsure = [
                 (number, ref, version, traits)
                 for number, (ref, version, (traits, fingerprint)) in enumerate(found)
-                if not fingerprint
-                and (state := agenda.index.source(ref)).fingerprint
-                and state.version != version
-                and agenda.index.relies_on_fingerprint(ref)
+                if not fingerprint and agenda.index.needs_reading(ref, version)
             ]
         deadline = time.monotonic() + _PAGE_SECONDS
         for number, ref, version, traits in unsure:
@@ -93,7 +90,8 @@ def put(
 ) -> Sequence[WorkloadKey] | None:
     index, settings = agenda.index, agenda.index.settings
     last_traits = index.source(ref).traits if traits is None else traits
-    verb = index.put_source(ref, arrival.seen, traits, fingerprint, verbs)
+    is_listed = arrival.live_since is None
+    verb = index.put_source(ref, arrival.seen, traits, fingerprint, verbs, is_listed)
     if verb is None or arrival.is_first or (verb == "updated" and verbs == []):
         return None
     followers = index.followers(ref)

@@ -75,9 +75,12 @@ class Exporter:
         (self._names[plural].add if item else self._names[plural].discard)(name)
         now = arrival.seen.at
         if kind := SOURCE_KINDS.get(plural):
-            accept = METADATA_LIST if arrival.live_since is None else JSON
-            kept = self._read(kind, item, accept)[2] if item else (None, None)
-            sources.put(self.agenda, sources.SourceRef(kind, NAMESPACE, name), arrival, *kept)
+            ref = sources.SourceRef(kind, NAMESPACE, name)
+            is_whole = arrival.live_since is not None or self.index.needs_reading(
+                ref, arrival.seen.version
+            )
+            kept = self._read(kind, item, JSON if is_whole else METADATA_LIST)[2] if item else None
+            sources.put(self.agenda, ref, arrival, *(kept or (None, None)))
         elif item:
             kind = self._settings.workload_kinds[WORKLOAD_KINDS[plural]]
             self.index.put_workload(project(kind, item, self._settings), now, arrival.live_since)

@@ -73,11 +73,14 @@ class Server:
         before = old["metadata"]["generation"] if old else 0
         new["metadata"]["generation"] = before + (not old or counted(old) != counted(new))
         template, uid = new["spec"]["template"], new["metadata"]["uid"]
-        if old and old["spec"]["template"] == template:
+        is_same = old and old["spec"]["template"] == template
+        if is_same and plural != "deployments":
             return
         name = f"{uid} {json.dumps(template, sort_keys=True)}"
+        annotations = new["metadata"].get("annotations", {})
         metadata = {
             "uid": name,
+            "annotations": dict(annotations),
             "ownerReferences": [{"uid": uid}],
             "creationTimestamp": values.rfc3339(self._clock()),
         }
@@ -85,7 +88,7 @@ class Server:
         revision = self._objects[_HISTORY[plural]].setdefault(name, revision)
         if plural == "deployments":
             number = {"deployment.kubernetes.io/revision": str(self.version)}
-            revision["metadata"]["annotations"] = number
+            revision["metadata"]["annotations"] |= annotations | ({} if is_same else number)
         else:
             revision["revision"] = self.version
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from core.settings import Settings
 from handler import patch
-from tests.model.programs import SOURCE_KINDS, WATCHED, WORKLOAD_KINDS
+from tests.model.programs import SOURCE_KINDS, WATCHED, WORKLOAD_KINDS, Exporter
 from tests.model.promises import BrokenPromiseError
 from tests.model.world import World
 
@@ -131,6 +131,18 @@ STORIES_AND_ROLLS = {
         {},
         1,
     ),
+    "an edit that is rolled, deployed over and undone, all in a gap": (
+        "settle; edit secrets; sync; deliver; step 0; watch deployments; deploy deployments;"
+        "watch deployments; restore secrets; relist secrets",
+        {},
+        2,
+    ),
+    "a roll of a contested workload whose record only a revision keeps": (
+        "settle;" + "erase_record deployments; settle;" * 3 + "edit configmaps; handle;"
+        "erase_record deployments; relist deployments",
+        {},
+        1,
+    ),
     "an edit that is undone after a deploy": (
         "settle; edit configmaps; deploy deployments; restore configmaps",
         {},
@@ -169,6 +181,31 @@ STORIES_AND_ROLLS = {
 def test_a_story_ends_with_the_rolls_it_calls_for(name):
     text, options, rolls = STORIES_AND_ROLLS[name]
     assert play(story(text), **options).promises.rolls == rolls
+
+
+@pytest.mark.parametrize(
+    ("order", "speaks"),
+    [
+        ("edit configmaps; create statefulsets", False),
+        ("create statefulsets; edit configmaps", True),
+    ],
+)
+def test_a_standby_with_a_slow_watch_speaks_up_only_for_a_change_after_the_deploy(order, speaks):
+    world = play(story("delete deployments"))
+    standby = Exporter(world.server, world.settings, lambda: world.now)
+    world.label("configmaps")
+    standby.watch("configmaps")  # now it has a fingerprint
+    world.crash_exporter()
+    for name, plural in story(order):
+        getattr(world, name)(plural)
+    world.settle()
+
+    standby.watch("statefulsets", 1)
+    world.wait(1)
+    standby.watch("configmaps")
+    standby.watch("statefulsets")
+
+    assert bool(standby.agenda.take(world.now + 1, leads=False)) == speaks
 
 
 def test_the_model_catches_a_patch_without_its_conditions(monkeypatch):
