@@ -208,11 +208,15 @@ def test_a_standby_with_a_slow_watch_speaks_up_only_for_a_change_after_the_deplo
     assert bool(standby.agenda.take(world.now + 1, leads=False)) == speaks
 
 
-def test_the_model_catches_a_patch_without_its_conditions(monkeypatch):
-    monkeypatch.setattr(patch, "conditions", lambda *_: [])
+@pytest.mark.parametrize("removed", ["/metadata", "/metadata/generation"], ids=["all", "one"])
+def test_the_model_catches_a_removed_patch_condition(monkeypatch, removed):
+    def fewer(*arguments, conditions=patch.conditions):
+        return [test for test in conditions(*arguments) if not test["path"].startswith(removed)]
+
+    monkeypatch.setattr(patch, "conditions", fewer)
 
     @settings(SEEDED, max_examples=3000, phases=[Phase.generate])
-    @given(stories(EDITS, HANDLERS), OPTIONS)
+    @given(stories(EDITS, CHANGES, HANDLERS), OPTIONS)
     def search(steps, options):
         play(steps, **options)
 
