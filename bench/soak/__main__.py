@@ -43,7 +43,7 @@ _MOST_STORIES = 10
 @click.option("--seed", default=1, show_default=True)
 @click.option("--limit", default=1800, show_default=True, help="Seconds for making the changes.")
 @click.option("--patience", default=150, show_default=True, help="Seconds for the last rolls.")
-@click.option("--logs", type=click.Path(path_type=Path), help="Keep the programs' logs here.")
+@click.option("--logs", type=click.Path(path_type=Path), help="Keep all logs in this folder.")
 def main(
     changes: int, workloads: int, seed: int, limit: int, patience: int, logs: Path | None
 ) -> None:
@@ -63,7 +63,7 @@ def main(
         fleet.create()
         system = System(stack, cluster, names, gaps, seed)
         if logs:
-            stack.callback(_keep_logs, system, logs)
+            stack.callback(_keep_logs, system, fleet, logs)
         fleet.edit_before_adoption()
         revive(*system.handlers)
         if not _wait(fleet.is_recorded, patience):
@@ -174,8 +174,9 @@ def _wait(condition: Callable[[], bool], seconds: float) -> bool:
     return True
 
 
-def _keep_logs(system: System, folder: Path) -> None:
+def _keep_logs(system: System, fleet: Fleet, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    (folder / "actions.log").write_text("\n".join(fleet.log))
     for program in system.launch.programs:
         shutil.copy(program.log_file, folder / f"{program.name}.log")
 

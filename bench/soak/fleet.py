@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from bench.soak.judge import Judge
+from bench.soak.judge import Judge, clock_time
 from bench.soak.tools import Tools
 from core.record import ANNOTATION
 from tests.support import manifests
@@ -54,6 +54,7 @@ class Fleet:
     ) -> None:
         self.changes = 0
         self.done: Counter[str] = Counter()
+        self.log: list[str] = []
         self.pairs = [
             Pair(
                 namespaces[number % len(namespaces)],
@@ -128,8 +129,10 @@ class Fleet:
                 pair.awaits_record = ""
             pair.stamped_steps = max(pair.stamped_steps - 1, 0)
             (action,) = pair.chance.choices(list(self._actions), list(self._actions.values()))
-            action(pair, pair.chance.choice(pair.names))
-            self.done[action.__name__.strip("_").replace("_", " ")] += 1
+            name, title = pair.chance.choice(pair.names), action.__name__[1:].replace("_", " ")
+            self.log.append(f"{clock_time(time.time())} {name} {title}")
+            action(pair, name)
+            self.done[title] += 1
             return True
 
     def _edit_configmap(self, pair: Pair, name: str) -> None:

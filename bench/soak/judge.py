@@ -145,16 +145,18 @@ class Judge:
             return sum("deploy" in after and "roll" not in after for after in afters)
 
     def story(self, name: str, until: float = float("inf"), length: int = 8) -> list[str]:
-        """The last writes up to that version, with times to find in the programs' logs."""
+        """The last writes up to that version."""
         with self._lock:
             steps = [step for step in _steps(self._histories[name]) if step[0] <= until]
-        return [
-            f"{time.strftime('%H:%M:%S', time.gmtime(at))}.{int(at % 1 * 1000):03} {what}"
-            for _, at, what in steps[-length:]
-        ]
+        return [f"{clock_time(at)} {what}" for _, at, what in steps[-length:]]
 
     def _of(self, workload: Json) -> _History:
         return self._histories.setdefault(workload["metadata"]["name"], _History())
+
+
+def clock_time(at: float) -> str:
+    """As in the programs' logs."""
+    return f"{time.strftime('%H:%M:%S', time.gmtime(at))}.{int(at % 1 * 1000):03}"
 
 
 def _weigh(history: _History, gaps: Gaps) -> Iterator[tuple[int, Verdict]]:
