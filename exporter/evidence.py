@@ -75,9 +75,13 @@ def note_record(consumer: Consumer, now: float) -> None:
 
 def carrier(consumer: Consumer, source: SourceState) -> Deploy | None:
     """The first deploy known to follow the source's last change. All later ones follow it too."""
-    if not source.changed_version:  # a deletion that only a list showed has no place in time
+    changed = source.changed
+    if source.last_life and source.traits is not None and consumer.retemplated:
+        came, went = source.last_life
+        changed = came if surely_follows(went, consumer.retemplated) else changed
+    if not changed.version:  # a deletion that only a list showed has no place in time
         return None
-    return next((d for d in consumer.deploys if d.not_before.is_after(source.changed)), None)
+    return next((each for each in consumer.deploys if each.not_before.is_after(changed)), None)
 
 
 def is_straddled(consumer: Consumer, link: Link) -> bool:

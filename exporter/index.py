@@ -101,7 +101,7 @@ class Index:
         if traits is not None and old_traits is not None:
             verb = None if same else "updated"
         if verb or is_listed:  # in a gap, even the same content may have gone and come back
-            state.changed_at, state.changed_version = seen
+            state.note_change(seen, verb, is_return=same and not is_listed)
         if verb:
             state.epoch, state.aliases = next(self._epochs), ()
         elif ref in self._watchers:

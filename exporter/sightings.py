@@ -56,10 +56,19 @@ class SourceState:
     changed_version: str = ""
     aliases: tuple[str, ...] = ()
     """Earlier versions that had this content."""
+    last_life: tuple[Sighting, Sighting] | None = None
+    """If it was deleted and made again as it was: when this content first came, and went."""
 
     @property
     def changed(self) -> Sighting:
         return Sighting(self.changed_at, self.changed_version)
+
+    def note_change(self, seen: Sighting, verb: Verb | None, is_return: bool) -> None:
+        if verb == "deleted":
+            self.last_life = (self.changed, seen) if seen.version else None
+        elif not is_return:
+            self.last_life = None
+        self.changed_at, self.changed_version = seen
 
 
 @dataclass(slots=True)

@@ -143,6 +143,21 @@ STORIES_AND_ROLLS = {
         {},
         1,
     ),
+    "a carried edit whose source is made again": (
+        f"{CARRIED}; delete configmaps; restore configmaps",
+        {},
+        0,
+    ),
+    "a deploy while an edited source is gone": (
+        "settle; edit configmaps; delete configmaps; deploy deployments; restore configmaps",
+        {},
+        1,
+    ),
+    "a deploy that arrives before the deletion that it followed": (
+        f"{CARRIED}; delete configmaps; deploy deployments; watch deployments; restore configmaps",
+        {},
+        1,
+    ),
     "an edit that is undone after a deploy": (
         "settle; edit configmaps; deploy deployments; restore configmaps",
         {},
