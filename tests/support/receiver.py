@@ -77,7 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
         receiver.requests.append(request)
         answer = receiver.answer(request) if callable(receiver.answer) else receiver.answer
         status, headers, body = (answer, {}, b"") if isinstance(answer, int) else answer
-        with suppress(ConnectionError):  # the sender gave up
+        with suppress(ConnectionError, ssl.SSLError):  # the sender gave up
             self.send_response(status)
             for name, value in {**headers, "Content-Length": str(len(body))}.items():
                 self.send_header(name, value)
