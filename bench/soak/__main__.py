@@ -42,7 +42,8 @@ _MOST_STORIES = 10
 @click.option("--workloads", default=200, type=click.IntRange(2), show_default=True)
 @click.option("--seed", default=1, show_default=True)
 @click.option("--limit", default=1800, show_default=True, help="Seconds for making the changes.")
-@click.option("--patience", default=150, show_default=True, help="Seconds for the last rolls.")
+# An event that is lost eight times in a row is next sent after 256 s.
+@click.option("--patience", default=600, show_default=True, help="Seconds to wait for settling.")
 @click.option("--logs", type=click.Path(path_type=Path), help="Keep all logs in this folder.")
 def main(
     changes: int, workloads: int, seed: int, limit: int, patience: int, logs: Path | None
@@ -135,7 +136,6 @@ def _report_rolls(judge: Judge) -> dict[str, bool]:
         f"rolls: {len(rolls)}; needed: {verdicts['needed']}, raced with an edit: "
         f"{verdicts['raced']}, in doubt: {verdicts['in doubt']}"
     )
-    click.echo(f"edits that a deploy carried, with no roll: {judge.spared()}")
     click.echo(f"missed rolls: {len(missed)}")
     for name in missed[:_MOST_STORIES]:
         click.echo(f"  {name}: {', '.join(judge.story(name))}")

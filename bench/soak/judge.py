@@ -137,13 +137,6 @@ class Judge:
                 for version, verdict in _weigh(history, self._gaps)
             ]
 
-    def spared(self) -> int:
-        """How many edits a deploy carried, with no roll before the next edit."""
-        with self._lock:
-            stories = ([what for *_, what in _steps(h)] for h in self._histories.values())
-            afters = (after for story in stories for after in " ".join(story).split("edit")[1:])
-            return sum("deploy" in after and "roll" not in after for after in afters)
-
     def story(self, name: str, until: float = float("inf"), length: int = 8) -> list[str]:
         """The last writes up to that version."""
         with self._lock:

@@ -99,10 +99,6 @@ def test_an_edit_is_missed_until_a_new_template_follows_it():
     assert [judged(story).missed() for story in stories] == [[]] * 3
 
 
-def test_an_edit_counts_as_carried_only_with_no_roll():
-    assert judged("edit deploy edit roll edit deploy roll edit helm").spared() == 2
-
-
 def test_a_watch_has_a_gap_only_when_it_is_not_renewed_at_once():
     clock = Clock()
     gaps, found = Gaps(clock), Counter()
