@@ -97,8 +97,7 @@ class Reader:
         subject, home = live.workload, live.workload.key.namespace
         interest = interest_of(subject, self.settings)
         own = record.read(subject.record_text, subject.uid)
-        believed = self._believed(own, hint, subject.uid)
-        believed = believed and max((believed, *copies), key=lambda each: each.serial)
+        believed = self._believed(own, hint, copies, subject.uid)
         found: dict[SourceRef, Source | None] = {}
 
         def traits(ref: SourceRef) -> sources.Traits | None:
@@ -126,11 +125,14 @@ class Reader:
             updated,
         )
 
-    def _believed(self, own: Record | None, hint: Hint | None, uid: str) -> Record | None:
+    def _believed(
+        self, own: Record | None, hint: Hint | None, copies: Sequence[Record], uid: str
+    ) -> Record | None:
         offered = record.read(hint.baseline, uid) if hint else None
-        if offered is None or own is None:
-            return offered or own
-        return offered if offered.serial > own.serial and self._keyring.has_sealed(offered) else own
+        best = own or offered
+        if own and offered and offered.serial > own.serial and self._keyring.has_sealed(offered):
+            best = offered
+        return best and max((best, *copies), key=lambda each: each.serial)
 
     def _keys(self, believed: Record | None, for_secrets: bool) -> Keys:
         if not for_secrets:

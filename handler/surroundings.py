@@ -58,7 +58,7 @@ class LiveSurroundings:
             return []
         owners = {workload.uid}
         if workload.kind.history == kinds.REPLICA_SETS:
-            owners = {found["metadata"]["uid"] for found in self._owned(kinds.REPLICA_SETS, query)}
+            owners = {found["metadata"]["uid"] for found in self._revisions}
         return [
             pod
             for pod in self._reader.api.items(kinds.PODS, workload.key.namespace, query)
