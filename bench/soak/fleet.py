@@ -7,17 +7,16 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from bench.soak.judge import Judge, clock_time
 from bench.soak.tools import Tools
+from core.kinds import Json
 from core.record import ANNOTATION
 from tests.support import manifests
 from tests.support.admission import REFUSED
 from tests.support.cluster import Cluster
 from tests.support.manifests import AUTO, Use
 
-Json = dict[str, Any]
 Write = Callable[[Json, str], Json]
 _KINDS = ("Deployment", "Deployment", "StatefulSet", "DaemonSet")
 STAMPED = "stamped"

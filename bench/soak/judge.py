@@ -10,17 +10,18 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from bench.soak.gaps import Gaps
+from core.kinds import Json
 from core.record import ANNOTATION
 from core.sources import ABSENT, short_hash
 
-Json = dict[str, Any]
 Verdict = Literal["needed", "raced", "in doubt", "extra"]
 _DEPLOYS = {False: "deploy", True: "return"}
 # The longest that a handler is believed to take from reading a source to its patch.
 _RACE_SECONDS = 5
+_STORY_STEPS = 8
 
 
 class Edit(NamedTuple):
@@ -137,11 +138,11 @@ class Judge:
                 for version, verdict in _weigh(history, self._gaps)
             ]
 
-    def story(self, name: str, until: float = float("inf"), length: int = 8) -> list[str]:
+    def story(self, name: str, until: float = float("inf")) -> list[str]:
         """The last writes up to that version."""
         with self._lock:
             steps = [step for step in _steps(self._histories[name]) if step[0] <= until]
-        return [f"{clock_time(at)} {what}" for _, at, what in steps[-length:]]
+        return [f"{clock_time(at)} {what}" for _, at, what in steps[-_STORY_STEPS:]]
 
     def _of(self, workload: Json) -> _History:
         return self._histories.setdefault(workload["metadata"]["name"], _History())

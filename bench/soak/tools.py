@@ -1,12 +1,11 @@
 """Real kubectl and Helm, as the soak's pipelines run them."""
 
 import json
-from typing import Any
 
 from core.errors import RollcallError
+from core.kinds import Json
 from tests.support.cluster import Cluster
 
-Json = dict[str, Any]
 _TEMPLATE = "{{ range .Values.objects }}\n---\n{{ toYaml . }}\n{{ end }}\n"
 
 
