@@ -1,7 +1,3 @@
 """What the exporter and the handler share: rules, the record, events, settings, the API client."""
 
-from core.base import released
-
-__version__ = "0.2.0"
-
-released.install(__name__)
+__version__ = "0.3.0"

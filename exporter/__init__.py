@@ -1,5 +1,1 @@
 """Watches sources and workloads, and announces whatever is unsettled."""
-
-from core.base import released
-
-released.install(__name__)

@@ -8,7 +8,7 @@ metadata:
     app.kubernetes.io/component: exporter
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   replicas: 1
   revisionHistoryLimit: 2
@@ -23,13 +23,13 @@ spec:
         app.kubernetes.io/component: exporter
         app.kubernetes.io/instance: rollcall
         app.kubernetes.io/name: rollcall
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: "rollcall-exporter"
       enableServiceLinks: false
       containers:
         - name: exporter
-          image: "dev.local/rollcall:0.2.0"
+          image: "dev.local/rollcall:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - exporter

@@ -7,7 +7,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 ---
 apiVersion: sources.knative.dev/v1
 kind: SinkBinding
@@ -18,7 +18,7 @@ metadata:
     app.kubernetes.io/component: exporter
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   subject:
     apiVersion: apps/v1
@@ -38,7 +38,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   broker: "rollcall"
   filters:

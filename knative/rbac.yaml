@@ -8,7 +8,7 @@ metadata:
     app.kubernetes.io/component: exporter
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -19,7 +19,7 @@ metadata:
     app.kubernetes.io/component: handler
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -29,7 +29,7 @@ metadata:
     app.kubernetes.io/component: exporter
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   - apiGroups: [""]
     resources: [configmaps, secrets]
@@ -55,7 +55,7 @@ metadata:
     app.kubernetes.io/component: handler
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   - apiGroups: [""]
     resources: [configmaps, secrets]
@@ -93,7 +93,7 @@ metadata:
     app.kubernetes.io/component: exporter
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -111,7 +111,7 @@ metadata:
     app.kubernetes.io/component: handler
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -130,7 +130,7 @@ metadata:
     app.kubernetes.io/component: exporter
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -156,7 +156,7 @@ metadata:
     app.kubernetes.io/component: handler
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -182,7 +182,7 @@ metadata:
     app.kubernetes.io/component: exporter
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -201,7 +201,7 @@ metadata:
     app.kubernetes.io/component: handler
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

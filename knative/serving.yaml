@@ -8,7 +8,7 @@ metadata:
     app.kubernetes.io/component: handler
     app.kubernetes.io/instance: rollcall
     app.kubernetes.io/name: rollcall
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
     networking.knative.dev/visibility: cluster-local
 spec:
   template:
@@ -17,7 +17,7 @@ spec:
         app.kubernetes.io/component: handler
         app.kubernetes.io/instance: rollcall
         app.kubernetes.io/name: rollcall
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         autoscaling.knative.dev/max-scale: "4"
         autoscaling.knative.dev/min-scale: "0"
@@ -28,7 +28,7 @@ spec:
       timeoutSeconds: 120
       containers:
         - name: handler
-          image: "dev.local/rollcall:0.2.0"
+          image: "dev.local/rollcall:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - handler

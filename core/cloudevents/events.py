@@ -4,6 +4,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
+from core.cloudevents.turn_hint import TurnHint
 from core.model.sources import SourceRef, Verb
 
 PREFIX = "dev.rollcall."
@@ -19,34 +20,22 @@ RESULT = f"{PREFIX}result."
 _Time = Annotated[float, msgspec.Meta(ge=0, le=2**35)]
 
 
-class Offer(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
-    """What the stages of a source allow a consumer, as the exporter sees the records."""
-
-    may_roll: bool = False
-    halted_by: str = ""
-    """The id of the failed roll."""
-    unwritable: tuple[str, ...] = ()
-    """Consumers whose records cannot be written, and which are not waited for."""
-    namespaces: tuple[str, ...] = ()
-    """Those in which the source has consumers, if there are several."""
-
-
-class Seen(msgspec.Struct, frozen=True, omit_defaults=True):
+class Seen(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """What the exporter saw of one source, on behalf of one consumer."""
 
     version: str
     change: Verb | Literal[""] = ""
     """It happened after the exporter first saw this consumer."""
-    swallowed: bool = False
+    adopted_late: bool = False
     """The record adopted the source only after that change."""
     carried: bool = False
     """Someone else's new pod template came after that change."""
-    straddled: bool = False
+    deployed_between: bool = False
     """A deploy came between two changes, so pods may have content that the source no longer has."""
-    not_before: _Time = msgspec.field(default=0, name="notBefore")
+    not_before: _Time = 0
     """The earliest moment at which that change can have been made. 0: a watch was not live."""
-    turn: Offer | None = None
-    spared: bool = False
+    turn: TurnHint | None = None
+    only_other_keys: bool = False
     """Since its entry, only keys have changed that the consumer did not follow at the time."""
 
 

@@ -28,6 +28,13 @@ FAILED = "failed"
 SUPERSEDED = "superseded"
 STARTED = "started"
 """A Job was started. Kubernetes says how that ends."""
+# `Roll.blame`
+BY_CONTENT = "content"
+BY_CLUSTER = "cluster"
+BY_OTHER = "other"
+"""The workload was broken already, by something other than the roll's sources."""
+BY_UNKNOWN = "unknown"
+"""A deploy carried the change, so its image may be the cause as well."""
 # `Entry.stage`
 ON_TRIAL = "trial"
 REPAIRING = "repair"
@@ -146,6 +153,10 @@ class Roll(msgspec.Struct, frozen=True, omit_defaults=True):
     forced: bool = False
     began: _Time = 0
     """If it interrupted other rolls under --max-concurrent-rollouts: when the first of them was."""
+    carried: bool = False
+    """Someone's deploy took the change to the pods, so Rollcall patched no pod template."""
+    blame: str = ""
+    """Whose doing `cause` is."""
 
     @property
     def is_open(self) -> bool:

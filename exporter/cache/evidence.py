@@ -111,7 +111,7 @@ def carrier(consumer: Consumer, source: SourceState) -> Deploy | None:
     return next((each for each in consumer.deploys if each.not_before.is_after(changed)), None)
 
 
-def is_straddled(consumer: Consumer, link: Link) -> bool:
+def has_deploy_between(consumer: Consumer, link: Link) -> bool:
     if not (link.changed_again and link.changed and consumer.retemplated):
         return False
     return precedes(link.changed, consumer.retemplated)

@@ -168,9 +168,9 @@ class Index:
             if not verb or key in spared:
                 link.rewritten_at = seen.at
             if verb and key in spared:
-                link.same_since, link.is_spared = link.same_since or same_since, spared[key]
+                link.same_since, link.only_other_keys = link.same_since or same_since, spared[key]
             elif verb or is_listed:
-                link.same_since, link.is_spared = "", False
+                link.same_since, link.only_other_keys = "", False
             # An edit that makes a source followed is evidence only if its content surely changed.
             if verb and key not in spared and (not is_new or known or verb == "created"):
                 happened = [verb] if verbs is None or verb != "updated" else list(verbs)
@@ -319,7 +319,7 @@ class Index:
             if old and _counted(old) != _counted(follow) and link.same_since:
                 link.same_since, changed = "", self.source(ref).changed
                 if is_listed or not precedes(changed, seen):
-                    link.is_spared = False
+                    link.only_other_keys = False
                     evidence.note_change(consumer, ref, changed, ["updated"], False, True)
 
     def _entries(self, ref: SourceRef) -> list[Entry | None]:

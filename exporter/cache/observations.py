@@ -106,7 +106,7 @@ class Link:
     """When the source was last written with no change that matters to this consumer."""
     same_since: str = ""
     """With tracked keys: the first version that had them as they are, if others changed since."""
-    is_spared: bool = False
+    only_other_keys: bool = False
     """Its entry was not brought up to date for those others."""
 
     def drop_evidence(self) -> None:

@@ -11,7 +11,7 @@ class Dependents:
         self._dependents: dict[WorkloadKey, set[WorkloadKey]] = {}
 
     def note(self, key: WorkloadKey, peers: Set[WorkloadKey]) -> None:
-        """`peers` is all that its verdict asked about."""
+        """`peers` is all that its assessment asked about."""
         for peer in self._peers.pop(key, ()):
             self._dependents[peer].discard(key)
             if not self._dependents[peer]:

@@ -19,7 +19,7 @@ _SLOW_SECONDS = 0.25
 
 
 class Rank(enum.IntEnum):
-    SWALLOWED = enum.auto()
+    ADOPTED_LATE = enum.auto()
     """Perhaps no other exporter saw this change, so even a standby announces it."""
     ROLL = enum.auto()
     """A fresh change, or a deferred roll that has come due."""
@@ -83,7 +83,7 @@ class Schedule:
 
     def next_turn(self, now: float, leads: bool) -> Collection[WorkloadKey]:
         """All that are due in the namespace whose turn it is, the earliest first."""
-        for rank in Rank if leads else (Rank.SWALLOWED,):
+        for rank in Rank if leads else (Rank.ADOPTED_LATE,):
             namespaces = self._ready[rank]
             for namespace in namespaces:
                 if self._may_send_at(rank, namespace) <= now:

@@ -15,8 +15,6 @@ from core.model.record import Record
 from core.model.sources import ABSENT, SourceRef, Verb
 from core.pacing import holds
 from core.pacing.needs import Need, need_of
-from core.pacing.stages import Member, member_of
-from core.pacing.staging import Staging
 from exporter.cache import evidence
 from exporter.cache.index import Index
 from exporter.cache.observations import Consumer
@@ -24,7 +22,7 @@ from exporter.queue.facts import CachedFacts
 from exporter.queue.staged import StagedSources
 
 
-class Verdict(NamedTuple):
+class Assessment(NamedTuple):
     owed: str = ""
     """What the handler has to look at. Empty: settled."""
     source: tuple[SourceRef, Verb] | None = None
@@ -41,37 +39,19 @@ class Verdict(NamedTuple):
     """A deferred roll has come due."""
 
 
-SETTLED = Verdict()
+SETTLED = Assessment()
 
 
-def verdict_of(facts: CachedFacts, now: float) -> Verdict:
+def assess(facts: CachedFacts, now: float) -> Assessment:
     index, consumer = facts.index, facts.consumer
-    verdict = _assess(facts, now)
-    if verdict.owed and index.settings.dry_run:
-        verdict = verdict._replace(once=(epochs(index, consumer), consumer.following.problems))
-    return SETTLED if verdict.once is not None and verdict.once == consumer.told else verdict
-
-
-def members_of(
-    index: Index, consumer: Consumer, verdict: Verdict, is_failing: bool, now: float
-) -> dict[SourceRef, tuple[Member, Staging]]:
-    """Its part in the stages of each staged source that it follows."""
-    workload, written, members = consumer.workload, consumer.record, {}
-    for ref in consumer.links:
-        if (staging := index.staging(ref)) is None:
-            continue
-        label, member = ref.label(workload.key.namespace), None
-        if index.has_changed(consumer, ref):
-            member = Member(workload.key, "unrecorded")
-        elif written and label in written.sources:
-            member = member_of(workload, consumer.policy, written, label, index.settings, now)
-        if member and member.state == "waiting" and verdict.is_reranked:
-            member = Member(workload.key, "unrecorded", halt=member.halt)
-        if member and member.state == "unrecorded" and is_failing:
-            member = member._replace(state="unwritable")
-        if member:
-            members[ref] = (member, staging)
-    return members
+    assessment = _assess(facts, now)
+    if assessment.owed and index.settings.dry_run:
+        assessment = assessment._replace(
+            once=(epochs(index, consumer), consumer.following.problems)
+        )
+    return (
+        SETTLED if assessment.once is not None and assessment.once == consumer.told else assessment
+    )
 
 
 def epochs(index: Index, consumer: Consumer) -> tuple[int, ...]:
@@ -82,10 +62,10 @@ def is_contested(consumer: Consumer) -> bool:
     return consumer.record_lost and consumer.contested_until is not None
 
 
-def has_swallowed(consumer: Consumer) -> bool:
+def has_adopted_over_change(consumer: Consumer) -> bool:
     """Whether its record adopted a source over a change that this exporter is sure of."""
     return any(
-        link.is_sure and _is_swallowed(consumer, ref) for ref, link in consumer.links.items()
+        link.is_sure and _is_adopted_late(consumer, ref) for ref, link in consumer.links.items()
     )
 
 
@@ -106,12 +86,12 @@ def hint_for(
         ref.label(workload.key.namespace): Seen(
             index.source(ref).version,
             link.change,
-            _is_swallowed(consumer, ref),
+            _is_adopted_late(consumer, ref),
             carriers[ref] is not None,
-            evidence.is_straddled(consumer, link),
+            evidence.has_deploy_between(consumer, link),
             link.not_before and round(link.not_before + lead, 3),
             staged.offer(ref, workload.key) if staged else None,
-            link.is_spared,
+            link.only_other_keys,
         )
         for ref, link in consumer.links.items()
     }
@@ -134,36 +114,36 @@ def hint_for(
     )
 
 
-def _assess(facts: CachedFacts, now: float) -> Verdict:
+def _assess(facts: CachedFacts, now: float) -> Assessment:
     index, consumer = facts.index, facts.consumer
     workload, written = consumer.workload, consumer.record
     if not consumer.in_scope:
         return SETTLED
     if workload.is_keeper:
-        return Verdict("a Job's replacement is unfinished")
+        return Assessment("a Job's replacement is unfinished")
     if consumer.too_new:
-        return Verdict("its record is of a newer version", once=workload.record_text)
+        return Assessment("its record is of a newer version", once=workload.record_text)
     if not consumer.following:
         is_done = workload.record_text is None or workload.awaits_template
-        return SETTLED if is_done else Verdict("it has opted out")
+        return SETTLED if is_done else Assessment("it has opted out")
     if behind := [ref for ref in consumer.links if not _is_current(index, consumer, ref)]:
         ref = max(behind, key=lambda ref: consumer.links[ref].touched_at)
         verb = _verb(index, consumer, ref)
         if verb and ref.kind in kinds.SOURCES:
-            return Verdict(f"{ref.label(workload.key.namespace)} was {verb}", (ref, verb))
-        return Verdict("a source is not recorded as it is now")
+            return Assessment(f"{ref.label(workload.key.namespace)} was {verb}", (ref, verb))
+        return Assessment("a source is not recorded as it is now")
     if written is None or not _describes(written, consumer, bool(index.settings.history)):
-        return Verdict("its record is out of date")
+        return Assessment("its record is out of date")
     if consumer.contested_until is not None and consumer.contested_until <= now:
         consumer.contested_until = None
     if consumer.record_lost and not is_contested(consumer):
-        return Verdict("another writer reverted its record")
-    verdict = _for_need(facts, written, now)
-    if verdict.owed or not is_contested(consumer):
-        return verdict
+        return Assessment("another writer reverted its record")
+    assessment = _for_need(facts, written, now)
+    if assessment.owed or not is_contested(consumer):
+        return assessment
     if consumer.told != "contested":
-        return Verdict("another writer keeps reverting its record", once="contested")
-    return Verdict(wake_at=min(filter(None, (verdict.wake_at, consumer.contested_until))))
+        return Assessment("another writer keeps reverting its record", once="contested")
+    return Assessment(wake_at=min(filter(None, (assessment.wake_at, consumer.contested_until))))
 
 
 def _describes(written: Record, consumer: Consumer, keeps_history: bool) -> bool:
@@ -177,7 +157,7 @@ def _describes(written: Record, consumer: Consumer, keeps_history: bool) -> bool
     )
 
 
-def _for_need(facts: CachedFacts, written: Record, now: float) -> Verdict:
+def _for_need(facts: CachedFacts, written: Record, now: float) -> Assessment:
     consumer = facts.consumer
     workload, settings = consumer.workload, facts.index.settings
     # Admission changed the roll's template and the handler could not say so, nor can it say more.
@@ -187,33 +167,33 @@ def _for_need(facts: CachedFacts, written: Record, now: float) -> Verdict:
     if need.step or need.record != written:
         return _for_difference(consumer, written, need)
     if consumer.admitted and consumer.told != workload.state_id:
-        return Verdict("admission changed its pod template", once=workload.state_id)
+        return Assessment("admission changed its pod template", once=workload.state_id)
     if need.look_at is not None and need.look_at <= now:
-        return Verdict("its pods are due a look", polls=True, only_pods=True)
-    return Verdict(wake_at=min(filter(None, (need.due_at, need.look_at)), default=None))
+        return Assessment("its pods are due a look", polls=True, only_pods=True)
+    return Assessment(wake_at=min(filter(None, (need.due_at, need.look_at)), default=None))
 
 
-def _for_difference(consumer: Consumer, written: Record, need: Need) -> Verdict:
+def _for_difference(consumer: Consumer, written: Record, need: Need) -> Assessment:
     old, new = written.pending, need.record.pending
     # Announced as its source's change, the consumers of a stage share their events.
     label = min(new.sources) if new and new.rank else ""
     ref = SourceRef.from_label(label, consumer.workload.key.namespace)
     source = (ref, new.sources[label]) if new and ref and ref.kind in kinds.SOURCES else None
     if need.step == "evict":
-        return Verdict("pods are to be evicted", polls=True)
+        return Assessment("pods are to be evicted", polls=True)
     if need.step:
-        return Verdict("a deferred roll is due", source, polls=need.is_unknown, rolls=True)
+        return Assessment("a deferred roll is due", source, polls=need.is_unknown, rolls=True)
     if need.hold and new != old:
         is_reranked = bool(old and new and old.rank != new.rank)
-        return Verdict(f"it now waits: {need.hold.detail}", source, is_reranked=is_reranked)
+        return Assessment(f"it now waits: {need.hold.detail}", source, is_reranked=is_reranked)
     if need.record.stale != written.stale:
-        return Verdict("another writer reverted its marker")
+        return Assessment("another writer reverted its marker")
     if need.record.roll != written.roll or need.record.sources != written.sources:
-        return Verdict("its roll may have ended", polls=True, only_pods=True)
-    return Verdict("its record is out of date")
+        return Assessment("its roll may have ended", polls=True, only_pods=True)
+    return Assessment("its record is out of date")
 
 
-def _is_swallowed(consumer: Consumer, ref: SourceRef) -> bool:
+def _is_adopted_late(consumer: Consumer, ref: SourceRef) -> bool:
     entry = consumer.entry(ref)
     return entry is not None and entry.adopted in consumer.links[ref].late
 
@@ -228,10 +208,10 @@ def _is_current(index: Index, consumer: Consumer, ref: SourceRef) -> bool:
         link.same_since, link.matched = "", None  # the key that it waits for may be an ignored one
     if state.is_same_as(entry.version, link.same_since):
         link.matched = (entry.version, state.epoch)
-    if link.matched != (entry.version, state.epoch) or _is_swallowed(consumer, ref):
+    if link.matched != (entry.version, state.epoch) or _is_adopted_late(consumer, ref):
         return False
     link.drop_evidence()
-    link.is_spared &= entry.version != state.version
+    link.only_other_keys &= entry.version != state.version
     follow = consumer.following.follows[ref]
     return state.version == ABSENT or (entry.keys, entry.ignored) == (follow.keys, follow.ignored)
 

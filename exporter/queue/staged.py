@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from core.cloudevents.events import Offer
+from core.cloudevents.turn_hint import TurnHint
 from core.model.sources import SourceRef
 from core.model.workload import WorkloadKey
 from core.pacing import stages
@@ -22,7 +22,7 @@ class _Source:
     staging: Staging
     members: dict[WorkloadKey, Member] = field(default_factory=dict)
     plan: Plan | None = None
-    offer: Offer = Offer()  # noqa: RUF009 - frozen
+    offer: TurnHint = TurnHint()  # noqa: RUF009 - frozen
     """What all its offers have in common."""
     plans_again_at: float = -math.inf
 
@@ -69,11 +69,11 @@ class StagedSources:
         source = self._sources.get(ref)
         return source.plan.turn_of(key) if source and source.plan else UNKNOWN
 
-    def offer(self, ref: SourceRef, key: WorkloadKey) -> Offer | None:
+    def offer(self, ref: SourceRef, key: WorkloadKey) -> TurnHint | None:
         if key not in self._memberships or (turn := self.turn(ref, key)) is UNKNOWN:
             return None
         common, halted_by = self._sources[ref].offer, turn.halt.roll if turn.halt else ""
-        return Offer(turn.may_roll, halted_by, common.unwritable, common.namespaces)
+        return TurnHint(turn.may_roll, halted_by, common.unwritable, common.namespaces)
 
     def halted(self) -> Iterator[SourceRef]:
         for ref, source in self._sources.items():
@@ -81,7 +81,7 @@ class StagedSources:
                 yield ref
 
 
-def _common_offer(members: Mapping[WorkloadKey, Member]) -> Offer:
+def _common_offer(members: Mapping[WorkloadKey, Member]) -> TurnHint:
     unwritable = sorted(str(key) for key, member in members.items() if member.state == "unwritable")
     namespaces = sorted({key.namespace for key in members})
-    return Offer(unwritable=tuple(unwritable[:_MOST_NAMED]), namespaces=tuple(namespaces))
+    return TurnHint(unwritable=tuple(unwritable[:_MOST_NAMED]), namespaces=tuple(namespaces))

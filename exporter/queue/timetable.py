@@ -26,9 +26,6 @@ class Timetable(Generic[K]):
     def discard(self, key: K) -> None:
         self._due.pop(key, None)
 
-    def is_due(self, key: K, now: float) -> bool:
-        return self._due.get(key, math.inf) <= now
-
     def next_due(self) -> float:
         while self._heap and self._due.get(self._heap[0][1]) != self._heap[0][0]:
             heapq.heappop(self._heap)

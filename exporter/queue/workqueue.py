@@ -20,8 +20,9 @@ from exporter.queue.clock import WallClock
 from exporter.queue.dependents import Dependents
 from exporter.queue.facts import CachedFacts
 from exporter.queue.limits import Limits
+from exporter.queue.members import members_of
 from exporter.queue.schedule import Flight, Rank, Schedule
-from exporter.queue.settle import Verdict
+from exporter.queue.settle import Assessment
 from exporter.queue.staged import StagedSources
 from exporter.queue.timetable import Timetable
 
@@ -47,11 +48,11 @@ _Change = tuple[SourceRef, Verb]
 
 
 @dataclass(slots=True)
-class _Ticket:
+class _Item:
     """Something that is unsettled."""
 
     since: float
-    verdict: Verdict = settle.SETTLED
+    assessment: Assessment = settle.SETTLED
     story: Hashable = None
     """All that makes it unsettled. When that changes, the back-off starts over."""
     unsent_since: float | None = None
@@ -70,21 +71,21 @@ class _Ticket:
 
     def note_answer(self, answer: Answer, now: float) -> None:
         self.attempts += 1
-        if self.verdict.polls or not answer.status:
+        if self.assessment.polls or not answer.status:
             self.attempts = min(self.attempts, _MOST_PATIENT_ATTEMPTS)
         self.refusals = self.refusals + 1 if answer.status and not answer.accepted else 0
         self.retry_at = now + max(_back_off(self.attempts), min(answer.retry_after, _LONGEST_RETRY))
 
     @property
     def is_failing(self) -> bool:
-        return (self.refusals if self.verdict.polls else self.attempts) >= FAILING_AFTER
+        return (self.refusals if self.assessment.polls else self.attempts) >= FAILING_AFTER
 
 
 @dataclass
 class Announcement:
     event: Event
-    about: list[tuple[WorkloadKey, _Ticket, Hashable, Verdict]] = field(default_factory=list)
-    notice: tuple[SourceRef, _Ticket, Hashable] | None = None
+    about: list[tuple[WorkloadKey, _Item, Hashable, Assessment]] = field(default_factory=list)
+    notice: tuple[SourceRef, _Item, Hashable] | None = None
     waited: float = 0.0
     is_repeat: bool = False
     flight: Flight | None = None
@@ -95,10 +96,10 @@ class WorkQueue:
         """`wakes`: the handler may have scaled to zero."""
         self.index = index
         self.opened = 0
-        """How many tickets there have been."""
+        """How many items there have been."""
         self._settings = index.settings
-        self._tickets: dict[WorkloadKey, _Ticket] = {}
-        self._notices: dict[SourceRef, _Ticket] = {}
+        self._items: dict[WorkloadKey, _Item] = {}
+        self._notices: dict[SourceRef, _Item] = {}
         window = index.settings.concurrency if index.settings.forward_all else _EVENTS_UNDER_WAY
         self._schedule = Schedule(index.settings.concurrency, window)
         self._forwards: Timetable[SourceRef] = Timetable()
@@ -109,43 +110,43 @@ class WorkQueue:
         self.staged = StagedSources()
 
     def __len__(self) -> int:
-        return len(self._tickets) + len(self._notices)
+        return len(self._items) + len(self._notices)
 
     @property
     def unsettled(self) -> int:
-        return len(self._tickets)
+        return len(self._items)
 
     def oldest(self, now: float) -> float:
-        return now - min((ticket.since for ticket in self._tickets.values()), default=now)
+        return now - min((item.since for item in self._items.values()), default=now)
 
     def sent_at(self, key: WorkloadKey) -> float | None:
-        return self._tickets[key].sent_at if key in self._tickets else None
+        return self._items[key].sent_at if key in self._items else None
 
     def failing(self) -> set[WorkloadKey]:
-        return {key for key, ticket in self._tickets.items() if ticket.is_failing}
+        return {key for key, item in self._items.items() if item.is_failing}
 
     def states(self) -> Iterator[tuple[WorkloadKey, State]]:
         failing = self.failing()
         for key, consumer in self.index.consumers.items():
             if consumer.following:
-                verdict = self._tickets[key].verdict if key in self._tickets else settle.SETTLED
+                assessment = self._items[key].assessment if key in self._items else settle.SETTLED
                 failure = "announced without effect" if key in failing or consumer.too_new else ""
-                owed = "" if verdict.polls else verdict.owed
+                owed = "" if assessment.polls else assessment.owed
                 yield key, state_of(consumer.workload, consumer.record, owed, failure)
 
     def forward(self, ref: SourceRef, verb: Verb, now: float) -> None:
         """Announces a source for its own sake, until a 2xx."""
-        ticket = self._notices.setdefault(ref, _Ticket(now))
-        if ticket.verdict.source and verb == "created" and ticket.verdict.source[1] != "created":
+        item = self._notices.setdefault(ref, _Item(now))
+        if item.assessment.source and verb == "created" and item.assessment.source[1] != "created":
             verb = "updated"  # deleted and made again
-        self._renew(ticket, Verdict("forwarded", (ref, verb)), self.index.source(ref).version, now)
-        ticket.since = now
-        self._forwards.set(ref, self._due(ticket, now))
-        self._consider_waking(ref.namespace, ticket, now)
+        self._renew(item, Assessment("forwarded", (ref, verb)), self.index.source(ref).version, now)
+        item.since = now
+        self._forwards.set(ref, self._due(item, now))
+        self._consider_waking(ref.namespace, item, now)
 
     def drop_forwards(self, before: float) -> None:
         """For a standby, which sees no acknowledgement of what the leader has forwarded."""
-        for ref in [ref for ref, ticket in self._notices.items() if ticket.since < before]:
+        for ref in [ref for ref, item in self._notices.items() if item.since < before]:
             del self._notices[ref]
             self._forwards.discard(ref)
 
@@ -176,13 +177,11 @@ class WorkQueue:
         if due := self._schedule.next_turn(now, leads):
             announcement = self._announce(due, now)
         elif leads and (ref := self._forwards.pop(now)):
-            ticket = self._notices[ref]
-            verb = ticket.verdict.source[1] if ticket.verdict.source else "updated"
+            item = self._notices[ref]
+            verb = item.assessment.source[1] if item.assessment.source else "updated"
             event = events.about_source(ref, verb, Data([], self.index.source(ref).version))
-            ticket.unsent_since = None
-            announcement = Announcement(
-                event, [], (ref, ticket, ticket.story), 0, ticket.attempts > 0
-            )
+            item.unsent_since = None
+            announcement = Announcement(event, [], (ref, item, item.story), 0, item.attempts > 0)
         elif leads and namespace:
             announcement = Announcement(Event(events.WAKE, namespace))
         else:
@@ -191,25 +190,25 @@ class WorkQueue:
         return announcement
 
     def answered(self, announcement: Announcement, answer: Answer, now: float) -> None:
-        for key, ticket, story, verdict in announcement.about:
-            if self._tickets.get(key) is not ticket:
+        for key, item, story, assessment in announcement.about:
+            if self._items.get(key) is not item:
                 continue
-            ticket.in_flight = None
-            if ticket.story == story:
-                ticket.note_answer(answer, now)
-            if answer.accepted and verdict.once is not None:
-                self._take_as_told(self.index.consumers[key], verdict.once)
-            if answer.accepted and verdict.only_pods and ticket.sent_at:
+            item.in_flight = None
+            if item.story == story:
+                item.note_answer(answer, now)
+            if answer.accepted and assessment.once is not None:
+                self._take_as_told(self.index.consumers[key], assessment.once)
+            if answer.accepted and assessment.only_pods and item.sent_at:
                 consumer = self.index.consumers[key]
-                consumer.watched = consumer.watched._replace(looked_at=ticket.sent_at)
+                consumer.watched = consumer.watched._replace(looked_at=item.sent_at)
             self.index.dirty.add(key)
         if announcement.flight:
             self._schedule.answered(announcement.flight, _still_awaited(announcement, answer))
         if announcement.notice:
-            ref, ticket, story = announcement.notice
-            if self._notices.get(ref) is ticket and ticket.story == story:
-                ticket.note_answer(answer, now)
-                self._forwards.set(ref, ticket.retry_at)
+            ref, item, story = announcement.notice
+            if self._notices.get(ref) is item and item.story == story:
+                item.note_answer(answer, now)
+                self._forwards.set(ref, item.retry_at)
                 if answer.accepted:
                     del self._notices[ref]
                     self._forwards.discard(ref)
@@ -217,90 +216,90 @@ class WorkQueue:
 
     def _take_as_told(self, consumer: Consumer, once: Hashable) -> None:
         consumer.told = once
-        if self._settings.dry_run and once == self._tickets[consumer.workload.key].verdict.once:
+        if self._settings.dry_run and once == self._items[consumer.workload.key].assessment.once:
             for link in consumer.links.values():
                 link.drop_evidence()
 
     def _review(self, key: WorkloadKey, now: float) -> None:
-        consumer, ticket = self.index.consumers.get(key), self._tickets.get(key)
+        consumer, item = self.index.consumers.get(key), self._items.get(key)
         lead = self._wall.lead(consumer.record_seen_at if consumer else now)
         deadline = self._limits.note(key, consumer, now + lead)
-        verdict, members, peers = settle.SETTLED, {}, set[WorkloadKey]()
+        assessment, members, peers = settle.SETTLED, {}, set[WorkloadKey]()
         if consumer:
             facts = CachedFacts(self.index, consumer, self._limits, self.staged, lead, peers)
-            verdict = settle.verdict_of(facts, now + lead)
-            is_failing = ticket is not None and ticket.is_failing
-            members = settle.members_of(self.index, consumer, verdict, is_failing, now + lead)
+            assessment = settle.assess(facts, now + lead)
+            is_failing = item is not None and item.is_failing
+            members = members_of(self.index, consumer, assessment, is_failing, now + lead)
         self._dependents.note(key, peers)
-        if ticket and not (consumer and verdict.owed and ticket.is_about(consumer)):
-            ticket.announced = None
+        if item and not (consumer and assessment.owed and item.is_about(consumer)):
+            item.announced = None
             self._schedule.acknowledged(key, now)
         self.staged.note(key, members)
-        if consumer is None or not verdict.owed:
-            self._tickets.pop(key, None)
-            wake_at = min(verdict.wake_at or math.inf, deadline or math.inf)
+        if consumer is None or not assessment.owed:
+            self._items.pop(key, None)
+            wake_at = min(assessment.wake_at or math.inf, deadline or math.inf)
             self._schedule.review_at(key, wake_at - lead)
             return
         workload = consumer.workload
-        ticket = self._tickets.setdefault(key, _Ticket(now))
-        progress = workload.progress if verdict.polls else None
-        story = (workload.state_id, settle.epochs(self.index, consumer), verdict.owed, progress)
+        item = self._items.setdefault(key, _Item(now))
+        progress = workload.progress if assessment.polls else None
+        story = (workload.state_id, settle.epochs(self.index, consumer), assessment.owed, progress)
         offers = tuple(self.staged.turn(ref, key) for ref in members)
-        if ticket.story == story and ticket.offers != offers and ticket.is_failing:
-            ticket.retry_at = now  # its turn has come, though its deferral could not be written
-        ticket.offers = offers
-        self._renew(ticket, verdict, story, now)
-        if ticket.in_flight == workload.state_id:
+        if item.story == story and item.offers != offers and item.is_failing:
+            item.retry_at = now  # its turn has come, though its deferral could not be written
+        item.offers = offers
+        self._renew(item, assessment, story, now)
+        if item.in_flight == workload.state_id:
             self._schedule.discard(key)
         else:
-            self._schedule_ticket(consumer, ticket, now)
+            self._schedule_item(consumer, item, now)
 
-    def _schedule_ticket(self, consumer: Consumer, ticket: _Ticket, now: float) -> None:
-        key, verdict = consumer.workload.key, ticket.verdict
-        due = self._due(ticket, _touched_at(consumer))
+    def _schedule_item(self, consumer: Consumer, item: _Item, now: float) -> None:
+        key, assessment = consumer.workload.key, item.assessment
+        due = self._due(item, _touched_at(consumer))
         if consumer.rewrites > _REWRITES_TOLERATED:
-            due = max(due, ticket.since + _back_off(consumer.rewrites - _REWRITES_TOLERATED))
-        if ticket.attempts:
+            due = max(due, item.since + _back_off(consumer.rewrites - _REWRITES_TOLERATED))
+        if item.attempts:
             due = max(due, self._schedule.under_way_until(key))
         if due > now:
             self._schedule.review_at(key, due)
-            self._consider_waking(key.namespace, ticket, now)
-        elif settle.has_swallowed(consumer):
-            self._schedule.add(key, Rank.SWALLOWED)
+            self._consider_waking(key.namespace, item, now)
+        elif settle.has_adopted_over_change(consumer):
+            self._schedule.add(key, Rank.ADOPTED_LATE)
         else:
-            is_roll = (verdict.source or verdict.rolls) and not ticket.attempts
+            is_roll = (assessment.source or assessment.rolls) and not item.attempts
             self._schedule.add(key, Rank.ROLL if is_roll else Rank.ROUTINE)
 
-    def _consider_waking(self, namespace: str, ticket: _Ticket, now: float) -> None:
+    def _consider_waking(self, namespace: str, item: _Item, now: float) -> None:
         """A handler that has scaled to zero can start while the quiet period runs."""
-        is_quiet_period = ticket.unsent_since is not None and self._settings.quiet_period > 0
+        is_quiet_period = item.unsent_since is not None and self._settings.quiet_period > 0
         if self._wakes and is_quiet_period and now > self._last_sent_at + _AWAKE_SECONDS:
             self._wake_for = namespace
 
-    def _renew(self, ticket: _Ticket, verdict: Verdict, story: Hashable, now: float) -> None:
-        self.opened += ticket.story is None
-        ticket.verdict = verdict
-        if ticket.story != story:
-            ticket.story, ticket.attempts, ticket.retry_at = story, 0, NEVER
-            ticket.unsent_since = now if ticket.unsent_since is None else ticket.unsent_since
+    def _renew(self, item: _Item, assessment: Assessment, story: Hashable, now: float) -> None:
+        self.opened += item.story is None
+        item.assessment = assessment
+        if item.story != story:
+            item.story, item.attempts, item.retry_at = story, 0, NEVER
+            item.unsent_since = now if item.unsent_since is None else item.unsent_since
 
-    def _due(self, ticket: _Ticket, touched_at: float) -> float:
-        if ticket.unsent_since is None:
-            return ticket.retry_at
-        quiet_at = max(ticket.unsent_since, touched_at + self._settings.quiet_period)
-        return min(quiet_at, ticket.unsent_since + MOST_QUIET_WAIT)
+    def _due(self, item: _Item, touched_at: float) -> float:
+        if item.unsent_since is None:
+            return item.retry_at
+        quiet_at = max(item.unsent_since, touched_at + self._settings.quiet_period)
+        return min(quiet_at, item.unsent_since + MOST_QUIET_WAIT)
 
     def _companions(self, due: Collection[WorkloadKey]) -> tuple[list[WorkloadKey], _Change | None]:
         """Those that share an event with the first, and the change if it is the same for all."""
-        lead = self._tickets[next(iter(due))]
+        lead = self._items[next(iter(due))]
         # One that keeps failing would have a Broker repeat the event for all the others.
         alike = [
             key
             for key in itertools.islice(due, _MOST_CONSIDERED)
-            if (self._tickets[key].attempts > 0) == (lead.attempts > 0)
+            if (self._items[key].attempts > 0) == (lead.attempts > 0)
         ]
-        source = lead.verdict.source
-        same = [key for key in alike if source and self._tickets[key].verdict.source == source]
+        source = lead.assessment.source
+        same = [key for key in alike if source and self._items[key].assessment.source == source]
         is_burst = len(same) < _BURST <= len(alike)
         # Subscribers that asked for every source's events get each under its own subject.
         if is_burst and not self._settings.forward_all:
@@ -309,7 +308,7 @@ class WorkQueue:
 
     def _announce(self, due: Collection[WorkloadKey], now: float) -> Announcement:
         keys, source = self._companions(due)
-        first, lead = keys[0], self._tickets[keys[0]]
+        first, lead = keys[0], self._items[keys[0]]
         hints: list[Hint] = []
         data = Data(hints, self.index.source(source[0]).version if source else "")
         event = Event(events.WORKLOAD_CHANGED, str(first), data)
@@ -324,38 +323,38 @@ class WorkQueue:
         )
         size = 0
         for key in keys[:_CONSUMERS_PER_EVENT]:
-            consumer, ticket = self.index.consumers[key], self._tickets[key]
-            hint = self._hint(consumer, ticket, now)
+            consumer, item = self.index.consumers[key], self._items[key]
+            hint = self._hint(consumer, item, now)
             size += len(msgspec.json.encode(hint))
             if size > _BYTES_PER_EVENT and key != first:
                 break
             hints.append(hint)
-            announcement.about.append((key, ticket, ticket.story, ticket.verdict))
-            ticket.in_flight, ticket.unsent_since, ticket.sent_at = hint.state, None, now
-            ticket.announced = (consumer.workload.record_text,)
+            announcement.about.append((key, item, item.story, item.assessment))
+            item.in_flight, item.unsent_since, item.sent_at = hint.state, None, now
+            item.announced = (consumer.workload.record_text,)
         announcement.flight = self._schedule.sent(keys[: len(hints)], now)
         return announcement
 
-    def _hint(self, consumer: Consumer, ticket: _Ticket, now: float) -> Hint:
+    def _hint(self, consumer: Consumer, item: _Item, now: float) -> Hint:
         # The handler takes any newer version for a change, and would wait for a quiet one for ever.
         is_noisy = any(
             now < link.rewritten_at + MOST_QUIET_WAIT for link in consumer.links.values()
         )
-        quiet = self._settings.quiet_period > 0 and now < ticket.since + MOST_QUIET_WAIT
-        only_pods, lead = ticket.verdict.only_pods, self._wall.lead(now)
+        quiet = self._settings.quiet_period > 0 and now < item.since + MOST_QUIET_WAIT
+        only_pods, lead = item.assessment.only_pods, self._wall.lead(now)
         return settle.hint_for(
             self.index, consumer, quiet and not is_noisy, self.staged, only_pods, now, lead
         )
 
     def _is_trying(self, key: WorkloadKey) -> bool:
-        return key in self._tickets and self._tickets[key].attempts < 2
+        return key in self._items and self._items[key].attempts < 2
 
 
 def _still_awaited(announcement: Announcement, answer: Answer) -> Iterator[WorkloadKey]:
     """A Broker answers 202 at once. The handler's own answer comes when it is done."""
     if answer.status == HTTPStatus.ACCEPTED and not announcement.is_repeat:
-        for key, _, _, verdict in announcement.about:
-            if not verdict.polls and verdict.once is None:
+        for key, _, _, assessment in announcement.about:
+            if not assessment.polls and assessment.once is None:
                 yield key
 
 

@@ -8,12 +8,12 @@ from core.model import digests
 from core.model.digests import Key
 from core.model.sources import version_of
 from handler.plan.question import Question
-from handler.read.compare import Change
+from handler.read.compare import SourceChange
 
 _HASH = re.compile(r"\b[0-9a-f]{40}\b")
 
 
-def is_carried(asked: Question, change: Change) -> bool:
+def is_carried(asked: Question, change: SourceChange) -> bool:
     snapshot, lookups = asked.snapshot, asked.lookups
     if asked.settings.dry_run:
         return False  # in a shadow run the roll that carries it is Reloader's
@@ -38,7 +38,7 @@ def marks_of(template: Json, key: Key | None) -> str:
     )
 
 
-def _reloader_rolled(asked: Question, change: Change) -> bool:
+def _reloader_rolled(asked: Question, change: SourceChange) -> bool:
     """A marker that had this content's hash at the last write already proves nothing."""
     snapshot = asked.snapshot
     source, key, known = snapshot.sources[change.source], snapshot.keys.current, asked.old.marks

@@ -9,7 +9,7 @@ from core.model.record import Halt, Record, Roll
 from core.model.sources import SourceRef
 from core.pacing.holds import Hold
 from core.pacing.restarts import Restart
-from handler.read.compare import Change
+from handler.read.compare import SourceChange
 
 Action = Literal[
     "rolled",
@@ -46,7 +46,7 @@ class Decision:
     writes: bool = False
     record: Record | None = None
     """What to write. None removes the annotation."""
-    changes: tuple[Change, ...] = ()
+    changes: tuple[SourceChange, ...] = ()
     restart: Restart | None = None
     markers: tuple[Marker, ...] = ()
     template: Json | None = field(default=None, repr=False)

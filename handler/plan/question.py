@@ -19,7 +19,7 @@ from core.pacing.facts import UNKNOWN, Turn, Unknown, Watched
 from core.pacing.holds import Hold, Peer
 from core.pacing.restarts import Restart, restart_of, strategy_of
 from core.pacing.staging import Staging
-from handler.read.compare import Change, Comparison, compare
+from handler.read.compare import Comparison, SourceChange, compare
 from handler.read.snapshot import Lookups, Snapshot
 
 _TLS_KEYS = ("tls.crt", "tls.key")
@@ -61,7 +61,7 @@ class Question:
         contents = sorted((label, entry.digest) for label, entry in self.found.entries.items())
         return short_hash(repr((self.snapshot.workload.uid, self.old.rolls, contents)))
 
-    def markers(self, changes: Sequence[Change]) -> list[Marker]:
+    def markers(self, changes: Sequence[SourceChange]) -> list[Marker]:
         snapshot = self.snapshot
         follows = snapshot.following.follows
         roll = Roll(

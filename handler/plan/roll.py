@@ -8,12 +8,13 @@ from core.following.dialects.reloader import without_old_variables
 from core.following.markers import Marker, marked, value_in
 from core.kube.kinds import Json
 from core.model import record
-from core.model.record import Entry, Pending, Record, Roll
+from core.model.record import Pending, Record, Roll
 from core.model.workload import fingerprint
 from core.pacing import outcomes, stages
 from core.pacing.facts import UNKNOWN
 from core.pacing.needs import Need
 from core.pacing.state import rollout_deadline
+from handler.plan import staged
 from handler.plan.decision import Decision
 from handler.plan.deferral import changes_in
 from handler.plan.question import Question
@@ -34,7 +35,10 @@ def plan_roll(asked: Question, need: Need, pending: Pending) -> Decision:
     roll = _roll(asked, need, pending, markers, template)
     written = replace(
         old,
-        sources={k: _entry(need, pending, k, entry) for k, entry in old.sources.items()},
+        sources={
+            k: staged.entry_after_roll(need, pending, k, replace(entry, adopted=""))
+            for k, entry in old.sources.items()
+        },
         rolls=old.rolls + 1,
         recent=(*counted, asked.now)[-(limit.rolls if limit else 1) :],
         before=snapshot.workload.template if restart.changes_template else "",
@@ -125,12 +129,3 @@ def _place_held_since(asked: Question, old: Record) -> float:
         return 0
     until = rollout_deadline(asked.snapshot.workload, old, bool(settings.max_failed_rollouts))
     return (old.roll.began or old.roll.at) if until and asked.now < until + _HANDOVER else 0
-
-
-def _entry(need: Need, pending: Pending, label: str, entry: Entry) -> Entry:
-    entry = replace(entry, adopted="")
-    if label in need.bakes and pending.rank in (stages.PROVES, stages.LATE):
-        return replace(entry, stage=record.ON_TRIAL)
-    if label in need.bakes and pending.rank == stages.REPAIR:
-        return replace(entry, stage=record.REPAIRING)
-    return entry if entry.stage else replace(entry, content="")

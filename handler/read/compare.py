@@ -21,7 +21,7 @@ _MOST_GONE_MATCHES = 20
 
 
 @dataclass(frozen=True)
-class Change:
+class SourceChange:
     source: SourceRef
     verb: Verb
     keys: tuple[str, ...] = ()
@@ -33,7 +33,7 @@ class Change:
 @dataclass
 class Comparison:
     entries: dict[str, Entry] = field(default_factory=dict)
-    changes: list[Change] = field(default_factory=list)
+    changes: list[SourceChange] = field(default_factory=list)
     unverifiable: list[SourceRef] = field(default_factory=list)
     """Written to since their entries were made, under a key that is gone."""
 
@@ -62,7 +62,7 @@ def compare(snapshot: Snapshot) -> Comparison:
     return result
 
 
-def describe(snapshot: Snapshot, changes: Sequence[Change]) -> str:
+def describe(snapshot: Snapshot, changes: Sequence[SourceChange]) -> str:
     return ", ".join(
         f"{snapshot.label(change.source)} was {change.verb}"
         + (f" (keys: {', '.join(change.keys)})" if change.keys else "")
@@ -70,25 +70,27 @@ def describe(snapshot: Snapshot, changes: Sequence[Change]) -> str:
     )
 
 
-def _evidence(snapshot: Snapshot, follow: Follow, entry: Entry | None) -> Change | None:
+def _evidence(snapshot: Snapshot, follow: Follow, entry: Entry | None) -> SourceChange | None:
     """A change that the entry, if there is one, cannot show."""
     seen = snapshot.seen(follow.source)
     unknown = entry is None or not entry.digest
     # A SecretProviderClass that nothing has mounted has no digest, however often it is recorded.
     is_known_version = entry and entry.version == version_of(snapshot.sources[follow.source])
-    if seen and seen.change and (unknown or (seen.swallowed and entry and entry.adopted)):
+    if seen and seen.change and (unknown or (seen.adopted_late and entry and entry.adopted)):
         verb: Verb = seen.change
     elif unknown and snapshot.updated == follow.source and not is_known_version:
         verb = "updated"
     else:
         return None
-    return Change(follow.source, verb, proven=False) if follow.rolls_on(verb) else None
+    return SourceChange(follow.source, verb, proven=False) if follow.rolls_on(verb) else None
 
 
-def _absent(snapshot: Snapshot, follow: Follow, entry: Entry | None) -> tuple[Entry, Change | None]:
+def _absent(
+    snapshot: Snapshot, follow: Follow, entry: Entry | None
+) -> tuple[Entry, SourceChange | None]:
     evidence = _evidence(snapshot, follow, entry) if snapshot.hint else None
     if follow.on_delete and (evidence or (entry and entry.version != ABSENT)):
-        return Entry(ABSENT, DELETED), Change(follow.source, "deleted")
+        return Entry(ABSENT, DELETED), SourceChange(follow.source, "deleted")
     if evidence and evidence.verb == "updated":
         return Entry(ABSENT, DELETED), None  # what the pods have is unknown, so its return rolls
     if entry is None:
@@ -98,20 +100,20 @@ def _absent(snapshot: Snapshot, follow: Follow, entry: Entry | None) -> tuple[En
 
 def _present(
     snapshot: Snapshot, follow: Follow, source: Source, entry: Entry | None
-) -> tuple[Entry, Change | None]:
+) -> tuple[Entry, SourceChange | None]:
     if source.ref.kind == kinds.PROVIDER_CLASS:
         new, has_rotated = compare_mounts(source, entry)
-        change = Change(source.ref, "updated") if has_rotated else None
+        change = SourceChange(source.ref, "updated") if has_rotated else None
     elif source.ref.kind == kinds.SELECTION:
         new, change = _by_members(follow, source, entry)
     else:
         new, change = _by_content(snapshot, follow, source, entry)
     appeared = entry and entry.version == ABSENT and not entry.digest
     if entry and (entry.digest == DELETED or (appeared and follow.on_create)):
-        change = Change(source.ref, "created")
+        change = SourceChange(source.ref, "created")
     seen = snapshot.seen(source.ref)
     if not change and seen and entry and _went_back_after_deploy(seen, source, entry):
-        change = Change(source.ref, "updated")
+        change = SourceChange(source.ref, "updated")
     if change := change or _evidence(snapshot, follow, entry):
         return new, change
     if entry and entry.digest:
@@ -122,13 +124,13 @@ def _present(
 def _went_back_after_deploy(seen: Seen, source: Source, entry: Entry) -> bool:
     """The content is as recorded, but pods were started on what it was in between."""
     overtaken = seen.change == "updated" and seen.carried and seen.version != source.version
-    return (seen.straddled or overtaken) and entry.version != source.version
+    return (seen.deployed_between or overtaken) and entry.version != source.version
 
 
 def _still_adopted(snapshot: Snapshot, follow: Follow, entry: Entry) -> str:
     """Clearing it is how the exporter learns that its evidence has been weighed."""
     seen = snapshot.seen(follow.source)
-    return "" if seen and seen.swallowed else entry.adopted
+    return "" if seen and seen.adopted_late else entry.adopted
 
 
 def _entry_before(snapshot: Snapshot, source: Source) -> Entry | None:
@@ -171,7 +173,7 @@ def entry_of(
 
 def _by_content(
     snapshot: Snapshot, follow: Follow, source: Source, entry: Entry | None
-) -> tuple[Entry, Change | None]:
+) -> tuple[Entry, SourceChange | None]:
     followed = len(snapshot.following.follows)
     new, parts = entry_of(source, snapshot.keys.current, followed, follow.keys, follow.ignored)
     if entry is None or entry.digest in ("", DELETED):
@@ -188,22 +190,24 @@ def _by_content(
         added = [k for k in source.data if _covers(follow, k) and not _covers(entry, k)]
         seen = snapshot.seen(source.ref)
         in_doubt = not (comparable and parts) and seen and seen.change == "updated"
-        is_spared = seen and seen.spared and seen.version == source.version
-        if is_spared or not (added and (in_doubt or keys)):
+        only_other_keys = seen and seen.only_other_keys and seen.version == source.version
+        if only_other_keys or not (added and (in_doubt or keys)):
             return new, None
-    return new, Change(source.ref, "updated", keys)
+    return new, SourceChange(source.ref, "updated", keys)
 
 
 def _covers(scope: Entry | Follow, name: str) -> bool:
     return name not in scope.ignored if scope.keys is None else name in scope.keys
 
 
-def _by_members(follow: Follow, source: Source, entry: Entry | None) -> tuple[Entry, Change | None]:
+def _by_members(
+    follow: Follow, source: Source, entry: Entry | None
+) -> tuple[Entry, SourceChange | None]:
     new = Entry(source.version, f"{digests.PLAIN}:{source.version}", members=dict(source.members))
     if entry is None or entry.members is None:
         return new, None
     verb = next(filter(follow.rolls_on, member_changes(entry.members, source.members)), None)
-    return new, Change(source.ref, verb) if verb else None
+    return new, SourceChange(source.ref, verb) if verb else None
 
 
 def _forget_old_matches(snapshot: Snapshot, result: Comparison) -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from core.base import values
-from core.cloudevents.events import Offer
+from core.cloudevents.turn_hint import TurnHint
 from core.kube import kinds
 from core.kube.kinds import Json, Resource, dig, objects_in
 from core.model import pods as pod_model
@@ -71,7 +71,7 @@ class LiveLookups:
             self._peers[key] = self._peer_of(live) if live else None
         return self._peers[key]
 
-    def turn(self, snapshot: Snapshot, ref: SourceRef, offer: Offer) -> Turn:
+    def turn(self, snapshot: Snapshot, ref: SourceRef, offer: TurnHint) -> Turn:
         return self._stage_peers.turn(self._reader, snapshot, ref, offer, self._now)
 
     def is_forbidden_to_start(self, roll_id: str) -> bool:

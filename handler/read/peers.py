@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from core.cloudevents.events import Offer
+from core.cloudevents.turn_hint import TurnHint
 from core.following.follow import Follow
 from core.following.interest import interest_of
 from core.model import digests, record
@@ -41,7 +41,7 @@ class Peers:
         self._locks: dict[SourceRef, threading.Lock] = {}
 
     def turn(
-        self, reader: Reader, snapshot: Snapshot, ref: SourceRef, offer: Offer, now: float
+        self, reader: Reader, snapshot: Snapshot, ref: SourceRef, offer: TurnHint, now: float
     ) -> Turn:
         workload, version = snapshot.workload, version_of(snapshot.sources[ref])
         with self._locks.setdefault(ref, threading.Lock()):
@@ -81,7 +81,7 @@ def member(
     return stages.member_of(workload, policy, written, label, settings, now)
 
 
-def _check(reader: Reader, own: Snapshot, ref: SourceRef, offer: Offer, now: float) -> _Checked:
+def _check(reader: Reader, own: Snapshot, ref: SourceRef, offer: TurnHint, now: float) -> _Checked:
     source = own.sources[ref]
     members, states = [], {}
     digest = cache(lambda *keys: source and digests.digest(source, own.keys.current, *keys))
@@ -102,7 +102,7 @@ def _check(reader: Reader, own: Snapshot, ref: SourceRef, offer: Offer, now: flo
 
 
 def _consumers(
-    reader: Reader, own: Snapshot, ref: SourceRef, source: Source | None, offer: Offer
+    reader: Reader, own: Snapshot, ref: SourceRef, source: Source | None, offer: TurnHint
 ) -> Iterator[tuple[Workload, Record | None]]:
     namespaces = dict.fromkeys((ref.namespace, own.workload.key.namespace, *offer.namespaces))
     for namespace in (name for name in namespaces if reader.namespace(name).has_consumers):

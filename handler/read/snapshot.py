@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from core.cloudevents.events import Hint, Offer, Seen
+from core.cloudevents.events import Hint, Seen
+from core.cloudevents.turn_hint import TurnHint
 from core.following.interest import Following, Interest
 from core.kube.kinds import Json
 from core.model.digests import Key
@@ -66,7 +67,7 @@ class Lookups(Protocol):
 
     def has_revision(self, template: Json) -> bool: ...
 
-    def turn(self, snapshot: Snapshot, ref: SourceRef, offer: Offer) -> Turn: ...
+    def turn(self, snapshot: Snapshot, ref: SourceRef, offer: TurnHint) -> Turn: ...
 
     def peer(self, key: WorkloadKey) -> Peer | None: ...
 

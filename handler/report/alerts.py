@@ -70,11 +70,6 @@ def is_for_chat(settings: Settings) -> bool:
     return _sink(settings) in _CHATS
 
 
-def body(workload: Workload, decision: Decision, settings: Settings) -> tuple[bytes, str]:
-    """The body and its content type."""
-    return render(of_change(workload, decision), settings)
-
-
 def render(alert: Alert, settings: Settings, at: float = 0) -> tuple[bytes, str]:
     """The body and its content type. `at` is when it happened."""
     sink, info = _sink(settings), settings.alert_additional_info

@@ -248,7 +248,7 @@ def test_a_key_that_comes_to_be_followed_counts_only_from_then(edits_it_again):
 
     [event] = exporter.send()
 
-    assert event.data.consumers[0].sources["configmap/config"].spared is not edits_it_again
+    assert event.data.consumers[0].sources["configmap/config"].only_other_keys is not edits_it_again
 
 
 def test_a_list_does_not_show_that_a_key_was_edited_before_it_came_to_be_followed():
@@ -260,7 +260,7 @@ def test_a_list_does_not_show_that_a_key_was_edited_before_it_came_to_be_followe
     [event] = exporter.send()
 
     seen = event.data.consumers[0].sources["configmap/config"]
-    assert (seen.spared, seen.change) == (False, "updated")
+    assert (seen.only_other_keys, seen.change) == (False, "updated")
 
 
 def test_a_record_is_reviewed_without_all_others_that_wait_for_the_same_workload(monkeypatch):
@@ -273,13 +273,13 @@ def test_a_record_is_reviewed_without_all_others_that_wait_for_the_same_workload
     names = [f"web-{number}" for number in range(20)]
     for name in names:
         exporter.put(name, "shop/config", **after)
-    reviewed, verdict_of = [], settle.verdict_of
+    reviewed, assess = [], settle.assess
 
     def counted(facts, now):
         reviewed.append(facts.consumer.workload.key.name)
-        return verdict_of(facts, now)
+        return assess(facts, now)
 
-    monkeypatch.setattr(settle, "verdict_of", counted)
+    monkeypatch.setattr(settle, "assess", counted)
     exporter.put("web-0", "shop/config", **after)
     assert reviewed == ["web-0"]
     exporter.put("db", "shop/config")

@@ -35,7 +35,7 @@ def test_it_cannot_roll_a_recorded_workload_whose_sources_are_unchanged(open_han
     workload = recorded_consumer(open_handler, config)
     for verb in ("created", "updated", "deleted"):
         assert open_handler.announce(config, verb).status == 204
-    lie = claim(workload, config, change="updated", swallowed=True)
+    lie = claim(workload, config, change="updated", adoptedLate=True)
     assert look_at(open_handler, workload, lie | {"state": "0" * 12})["action"] == "superseded"
     assert look_at(open_handler, workload, lie | {"state": ""})["action"] == "unchanged"
     assert workload.rolls == 0
@@ -62,7 +62,7 @@ def test_it_cannot_reach_outside_the_scope(open_handler, ns):
 def test_it_cannot_make_a_workload_follow_another_source(open_handler, open_ns):
     config, other = open_ns.configmap(), open_ns.secret()
     workload = recorded_consumer(open_handler, config)
-    lie = claim(workload, other, change="updated", swallowed=True)
+    lie = claim(workload, other, change="updated", adoptedLate=True)
     lie["sources"]["secret/../../rollcall-key"] = {"version": "1", "change": "updated"}
     assert look_at(open_handler, workload, lie)["action"] == "unchanged"
     assert list(workload.record["sources"]) == [f"configmap/{config.name}"]
@@ -72,7 +72,7 @@ def test_it_cannot_get_past_a_freeze(open_handler, open_ns):
     config = open_ns.configmap()
     workload = recorded_consumer(open_handler, config, {"rollcall/freeze": "true"})
     config.edit()
-    lie = claim(workload, config, change="updated", swallowed=True)
+    lie = claim(workload, config, change="updated", adoptedLate=True)
     assert look_at(open_handler, workload, lie)["action"] == "deferred"
     assert workload.rolls == 0
     workload.delete()
@@ -107,18 +107,18 @@ def test_with_the_state_it_can_roll_a_workload_that_was_never_rolled_once(open_h
     config = open_ns.configmap()
     workload = recorded_consumer(open_handler, config)
     for _ in range(4):
-        look_at(open_handler, workload, claim(workload, config, change="updated", swallowed=True))
+        look_at(open_handler, workload, claim(workload, config, change="updated", adoptedLate=True))
     assert workload.rolls == 1
 
 
 def test_with_the_state_it_can_roll_once_for_a_write_that_changed_no_content(open_handler, open_ns):
     config = open_ns.configmap()
     workload = recorded_consumer(open_handler, config)
-    look_at(open_handler, workload, claim(workload, config, straddled=True))
+    look_at(open_handler, workload, claim(workload, config, deployedBetween=True))
     assert workload.rolls == 0
     config.label({"team": "a"})
     for _ in range(4):
-        look_at(open_handler, workload, claim(workload, config, straddled=True))
+        look_at(open_handler, workload, claim(workload, config, deployedBetween=True))
     assert workload.rolls == 1
 
 

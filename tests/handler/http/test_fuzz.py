@@ -76,7 +76,7 @@ def phrases(*words):
 
 
 def sample_events(source, workload):
-    seen = {"version": "1", "change": "updated", "swallowed": True, "carried": True}
+    seen = {"version": "1", "change": "updated", "adoptedLate": True, "carried": True}
     hint = {"workload": workload.subject, "state": "", "sources": {"secret/a": seen}}
     hint |= {"quiet": True, "baseline": '{"v":1}', "contested": True, "namespaceVersion": "1"}
     common = {"specversion": "1.0", "id": "1", "source": "tests", "subject": source.subject}

@@ -55,7 +55,7 @@ def card(text):
 def test_the_body_for_each_sink(sink, expected):
     web = Offline(f"--alert-sink={sink}", annotations=AUTO, uses=[Use("ConfigMap", "config")])
     decision = web.change("ConfigMap", "config")
-    body, content_type = alerts.body(web.workload, decision, web.settings)
+    body, content_type = alerts.render(alerts.of_change(web.workload, decision), web.settings)
     assert (json.loads(body) if content_type == "application/json" else body.decode()) == expected
 
 
