@@ -11,7 +11,7 @@ IMAGE = dev.local/rollcall:$(VERSION)
 APP_IMAGE = busybox:1.37
 CURL_IMAGE = curlimages/curl:8.11.1
 # The commit of the release that `make e2e` upgrades from. Without its image, that is skipped.
-PREVIOUS = 1919cc8
+PREVIOUS = f8809cb
 PREVIOUS_IMAGE =
 
 KIND_CLUSTER ?= rollcall

@@ -115,7 +115,9 @@ rollcall:
   healthyPeriod: ""
   stages: "" # such as "1,50%"
   bake: ""
-  history: 0 # contents to keep of each ConfigMap; grants writing ControllerRevisions
+  history: 0 # contents to keep of every ConfigMap; at 0, only of those that are staged or may be undone
+  onFailure: "" # halt (the default) or undo, which needs allowUndo
+  allowUndo: false # grants patch on ConfigMaps, to write the last good content back
   flapLimit: ""
   dryRun: false
   alertTemplate: ""

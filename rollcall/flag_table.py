@@ -6,7 +6,7 @@ from typing import Any
 
 from core.base import logs, selectors
 from core.config import alert_template, stages
-from core.config.settings import STRATEGIES, AnnotationNames
+from core.config.settings import ON_FAILURE, STRATEGIES, AnnotationNames
 from core.following.interest import DIALECTS
 from rollcall import flag_values as read
 from rollcall.flag_values import Texts
@@ -135,7 +135,18 @@ FLAGS = (
         "Roll every change in stages, such as 1,10%,50% (off).",
     ),
     Flag("bake", read.seconds(0, 86400), "TIME", "How long a stage must stay healthy (60s)."),
-    Flag("history", read.number(0, 100), "N", "Contents to keep of each ConfigMap (0: none)."),
+    Flag(
+        "history",
+        read.number(0, 100),
+        "N",
+        "Contents to keep of every ConfigMap (0: only of those that are staged or may be undone).",
+    ),
+    Flag(
+        "on-failure",
+        read.one_of(*ON_FAILURE),
+        "NAME",
+        "When a ConfigMap's change breaks a workload: halt (default) or undo.",
+    ),
     Flag("flap-limit", read.flap_limit, "N/TIME", "Rolls of one workload (20/10m; 0: any number)."),
     _switch("dry-run", "Write nothing; log what would be done."),
     Flag(

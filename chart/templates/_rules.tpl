@@ -54,11 +54,11 @@
 {{- else if not $reloader.ignoreCronJobs -}}
 {{- include "rollcall.rule" (list "batch" (list "jobs") "create, list") -}}
 {{- end -}}
-{{- include "rollcall.rule" (list "apps" (list "replicasets" "controllerrevisions") "list") -}}
-{{- include "rollcall.rule" (list "apps" (list (and (int .Values.rollcall.history) "controllerrevisions")) "create, update, patch, delete") -}}
+{{- include "rollcall.rule" (list "apps" (list "replicasets") "list") -}}
+{{- include "rollcall.rule" (list "apps" (list "controllerrevisions") "get, list, create, update, patch, delete") -}}
 {{- include "rollcall.rule" (list "" (list "pods") "list") -}}
 {{- include "rollcall.rule" (list "" (list "events" (and .Values.rollcall.allowEviction "pods/eviction")) "create") -}}
-{{- include "rollcall.rule" (list "" (list (and .Values.rollcall.kubepkgWriteBack "configmaps")) "patch") -}}
+{{- include "rollcall.rule" (list "" (list (and (or .Values.rollcall.allowUndo .Values.rollcall.kubepkgWriteBack) "configmaps")) "patch") -}}
 {{- end -}}
 
 {{/*
@@ -74,6 +74,10 @@ allows that only to one who may delete them.
   resources: [configmaps]
   resourceNames: [reloader-meta-info]
   verbs: [get, update, delete]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [rollcall-key]
+  verbs: [get]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [create]

@@ -58,6 +58,7 @@ pauseTime: pause-deployment-time-annotation
   "stages" (toString ($rollcall.stages | default ""))
   "bake" (kindIs "invalid" $rollcall.bake | ternary "" (toString $rollcall.bake))
   "history" (int $rollcall.history)
+  "on-failure" $rollcall.onFailure
   "flap-limit" (toString $rollcall.flapLimit)
   "dry-run" $rollcall.dryRun
   "alert-template" $rollcall.alertTemplate

@@ -1,9 +1,6 @@
-"""Everything a person can set, as one frozen object. `rollcall.flags` fills it.
+"""Everything a person can set, as one frozen object. `rollcall.flags` fills it."""
 
-A new field is keyword-only, so that the released ones keep their positions.
-"""
-
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from core.base.selectors import Selector
@@ -15,6 +12,7 @@ from core.kube.kinds import Kind
 _RELOADER = "reloader.stakater.com"
 
 ENV_VARS, ANNOTATIONS, RESTARTED_AT = STRATEGIES = ("env-vars", "annotations", "restarted-at")
+HALT, UNDO = ON_FAILURE = ("halt", "undo")
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,6 @@ class AnnotationNames:
     pause_period: str = f"deployment.{_RELOADER}/pause-period"
     paused_at: str = f"deployment.{_RELOADER}/paused-at"
     rollout_strategy: str = f"{_RELOADER}/rollout-strategy"
-    _: KW_ONLY
     configmap_exclude: str = f"configmaps.exclude.{_RELOADER}/reload"
     secret_exclude: str = f"secrets.exclude.{_RELOADER}/reload"
     secretproviderclass_exclude: str = f"secretproviderclasses.exclude.{_RELOADER}/reload"
@@ -73,7 +70,7 @@ class Settings:
     resources_to_ignore: tuple[str, ...] = ()
     ignored_workload_types: tuple[str, ...] = ()
     is_argo_rollouts: bool = False
-    is_openshift: bool = field(default=True, kw_only=True)
+    is_openshift: bool = True
     """Whether to look for DeploymentConfigs."""
     enable_csi_integration: bool = False
     knative_services: bool = False
@@ -86,11 +83,13 @@ class Settings:
     plain_secret_hash: bool = False
     quiet_period: float = 2.0
     max_concurrent_rollouts: int = 0
-    max_failed_rollouts: int = field(default=0, kw_only=True)
-    healthy_period: float = field(default=15.0, kw_only=True)
-    stages: Stages = field(default=Stages(), kw_only=True)
-    bake: float = field(default=60.0, kw_only=True)
-    history: int = field(default=0, kw_only=True)
+    max_failed_rollouts: int = 0
+    healthy_period: float = 15.0
+    stages: Stages = field(default_factory=Stages)
+    bake: float = 60.0
+    history: int = 0
+    on_failure: str = HALT
+    """What a failed change leads to, where neither the ConfigMap nor its namespace says."""
     flap_limit: FlapLimit | None = FlapLimit(20, 600)
     dry_run: bool = False
 
@@ -102,7 +101,7 @@ class Settings:
     alert_sink: str = ""
     alert_additional_info: str = ""
     alert_template: str = ""
-    alert_structured: bool = field(default=False, kw_only=True)
+    alert_structured: bool = False
     emit_results: bool = False
     results_sink: str = field(default="", repr=False)
     forward_all: bool = False
@@ -122,8 +121,8 @@ class Settings:
     watch_timeout: float = 60.0
     kubeconfig: str = ""
     context: str = ""
-    as_user: str = field(default="", kw_only=True)
-    as_groups: tuple[str, ...] = field(default=(), kw_only=True)
+    as_user: str = ""
+    as_groups: tuple[str, ...] = ()
 
     @cached_property
     def source_kinds(self) -> tuple[str, ...]:

@@ -55,7 +55,10 @@ def test_what_is_optional_or_ignored_is_not_granted(cluster, ns):
     assert not handler("get", "secrets", "shop")
     assert not handler("create", "pods/eviction", "shop")
     assert not handler("patch", "configmaps", "shop")
-    assert not handler("create", "controllerrevisions", "shop", group="apps")
+    assert handler("create", "controllerrevisions", "shop", group="apps"), "stages keep contents"
+    assert handler("list", "pods", "shop")
+    assert exporter("get", "secrets", ns, name="rollcall-key"), "it signs its events"
+    assert not exporter("get", "secrets", ns, name="another")
     assert not handler("patch", "rollouts", "shop", group="argoproj.io")
     assert not handler("create", "tokenreviews", group="authentication.k8s.io")
     assert not handler("delete", "jobs", "shop", group="batch")
@@ -64,11 +67,14 @@ def test_what_is_optional_or_ignored_is_not_granted(cluster, ns):
 
 def test_a_namespace_list_grants_nothing_elsewhere(cluster, ns, make_ns):
     listed = make_ns()
-    exporter, handler = installed(cluster, ns, {"reloader": {"namespaces": [listed.name]}})
+    values = {"reloader": {"namespaces": [listed.name]}, "rollcall": {"allowUndo": True}}
+    exporter, handler = installed(cluster, ns, values)
 
     for where, expected in ((ns, True), (listed, True), ("shop", False), ("", False)):
         assert exporter("watch", "secrets", where) is expected
         assert handler("patch", "deployments", where, group="apps") is expected
+        assert handler("list", "pods", where) is expected
+        assert handler("patch", "configmaps", where) is expected
         assert handler("get", "namespaces", where, name=str(where)) is expected
 
 
