@@ -224,11 +224,14 @@ def test_an_empty_selector_matches_everything():
     assert selectors.parse(" ").matches({})
 
 
-def test_the_reference_has_a_row_for_every_flag_and_no_other():
+def test_help_describes_every_flag_and_the_reference_names_no_other():
     page = (ROOT / "docs/flags.md").read_text()
-    commands = (serve.handler, serve.exporter, serve.run)
-    real = {name for command in commands for option in command.params for name in option.opts}
-    assert set(re.findall(r"^\| `(--[\w-]+)", page, re.MULTILINE)) == real
+    options = [*serve.handler.params, *serve.exporter.params, *serve.run.params]
+    assert [option.name for option in options if option.hidden or not option.help] == []
+    real = {"--help", *(name for option in options for name in option.opts)}
+    named = set(re.findall(r"`(--\w[\w-]+)", page))
+    assert "--namespaces" in named
+    assert named - real == set()
 
 
 def test_the_reference_names_every_variable_that_is_read():
