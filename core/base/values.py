@@ -3,12 +3,14 @@
 import re
 from datetime import UTC, datetime
 
+import durationpy
+
 from core.base.errors import quoted
 
 _TRUE = frozenset(("1", "t", "T", "true", "True", "TRUE"))
 _FALSE = frozenset(("0", "f", "F", "false", "False", "FALSE"))
-_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
-_DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(ns|us|µs|ms|s|m|h)")
+# durationpy also takes days, weeks and years, and reads the slip `5mm` as five months.
+_NOT_A_GO_DURATION = re.compile(r"[-dwy]|mm")
 _LONGEST_DURATION = 366 * 86400
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _NAMESPACE = re.compile(_LABEL)
@@ -24,13 +26,12 @@ def go_bool(text: str) -> bool | None:
 
 def duration(text: str) -> float:
     """Seconds in a Go duration such as `1h30m`."""
-    body = text.strip().removeprefix("+")
-    if body == "0":
-        return 0.0
-    parts = _DURATION_PART.findall(body[:100])
-    if not parts or "".join(number + unit for number, unit in parts) != body:
+    try:
+        seconds = durationpy.from_str(text.strip()).total_seconds()
+    except ValueError:
+        seconds = None
+    if seconds is None or _NOT_A_GO_DURATION.search(text):
         raise ValueError(f"{quoted(text)} is not a duration such as 90s, 5m or 1h30m")
-    seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
     if seconds > _LONGEST_DURATION:
         raise ValueError(f"{quoted(text)} is longer than a year")
     return seconds

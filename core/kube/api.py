@@ -376,7 +376,12 @@ def network_cause(error: BaseException) -> str:
 
 
 def retry_after(header: str) -> float:
-    return max(float(header), 0.1) if re.fullmatch(r"[0-9]{1,5}", header) else 0
+    """The seconds that a Retry-After header asks for, or 0 if it is missing or unreadable."""
+    try:
+        # A 0, or a date that has passed by this clock, must not lead to a tight loop.
+        return max(urllib3.Retry().parse_retry_after(header), 1)
+    except (urllib3.exceptions.InvalidHeader, ValueError):
+        return 0
 
 
 def _refusal(status: int, body: bytes, header: str) -> ApiError:

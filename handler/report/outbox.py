@@ -1,6 +1,5 @@
 """Posts to receivers outside the cluster without letting a slow one hold up a roll."""
 
-import contextlib
 import queue
 import threading
 from collections.abc import Callable
@@ -11,7 +10,7 @@ import urllib3
 
 from core.base.logs import log
 from core.kube import proxies
-from core.kube.api import network_cause
+from core.kube.api import network_cause, retry_after
 
 MOST_WAITING = 5000
 _POST_SECONDS = 5
@@ -83,11 +82,9 @@ class Endpoint:
             return Answer(network_cause(error))
         if got.status < 300:
             return Answer("")
-        wait = 0.0 if got.status == 429 else None
-        if got.status in (429, 503) and (header := got.headers.get("Retry-After")):
-            with contextlib.suppress(urllib3.exceptions.InvalidHeader):
-                wait = urllib3.Retry().parse_retry_after(header)
-        return Answer(f"status {got.status}", wait)
+        wait = retry_after(got.headers.get("Retry-After", ""))
+        is_for_now = got.status == 429 or (got.status == 503 and wait > 0)
+        return Answer(f"status {got.status}", wait if is_for_now else None)
 
 
 def poster(url: str, proxy: str = "") -> Callable[[bytes, str], str]:

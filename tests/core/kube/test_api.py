@@ -4,7 +4,7 @@ import pytest
 
 from core.config.settings import Settings
 from core.kube import kinds
-from core.kube.api import Api
+from core.kube.api import Api, retry_after
 from handler.read import keyring
 from handler.read.keyring import Keyring
 
@@ -12,6 +12,11 @@ from handler.read.keyring import Keyring
 @pytest.fixture
 def api(cluster):
     return Api.connect(Settings(kubeconfig=str(cluster.kubeconfig)))
+
+
+def test_retry_after():
+    headers = ["7", "0", "Fri, 31 Dec 1999 23:59:59 GMT", "", "soon", "-1", "9" * 5000]
+    assert list(map(retry_after, headers)) == [7, 1, 1, 0, 0, 0, 0]
 
 
 def test_a_condition_holds_for_text_that_go_escapes(ns, api):
