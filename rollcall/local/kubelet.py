@@ -130,7 +130,8 @@ class Kubelet:
             {"name": one["name"], "image": one["image"], "state": state, "ready": ready, **more}
             for one in pod["spec"]["containers"]
         ]
-        status = {"phase": phase, "startTime": _now(), "conditions": conditions}
+        taken_on = kinds.dig(pod, "status", "startTime") or _now()
+        status = {"phase": phase, "startTime": taken_on, "conditions": conditions}
         patch = {
             "metadata": {"uid": pod["metadata"]["uid"]},
             "status": status | {"containerStatuses": containers},
