@@ -1,13 +1,16 @@
-"""Writes what follows from the chart and the program's version: knative/, or a release's files."""
+"""Writes what follows from the chart: its list of defaults, knative/, or a release's files."""
 
 import argparse
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -17,6 +20,7 @@ from rollcall.local import binaries
 CHART = Path(__file__).resolve().parent
 MANIFESTS = CHART.parent / "knative"
 NAME = "rollcall"
+DEFAULTS = "files/defaults.yaml"
 
 _MODES = ("knative", "standalone")
 _HEADER = "# Rendered from chart/ by `make manifests`. Change the chart, not this file.\n"
@@ -33,6 +37,23 @@ def rendered() -> dict[str, str]:
     }
     files["kustomization.yaml"] = yaml.safe_dump(kustomization)
     return {name: _HEADER + text for name, text in files.items()}
+
+
+def defaults(chart: Path = CHART) -> str:
+    """The text of files/defaults.yaml: each value that the schema names, by its dotted path.
+
+    A map of the user's own keys, such as `resources`, is one value. So null still removes a single
+    entry from it.
+    """
+
+    def lines(schema: dict[str, Any], value: Any, path: tuple[str, ...]) -> Iterator[str]:
+        if "properties" not in schema:
+            yield f"{'.'.join(path)}: {json.dumps(value)}\n"
+        for key, inner in schema.get("properties", {}).items():
+            yield from lines(inner, (value or {}).get(key), (*path, key))
+
+    schema = json.loads((chart / "values.schema.json").read_text())
+    return _HEADER + "".join(lines(schema, yaml.safe_load((chart / "values.yaml").read_text()), ()))
 
 
 def outdated(folder: Path = MANIFESTS) -> list[str]:
@@ -56,6 +77,7 @@ def write_release(folder: Path, repository: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         chart = Path(shutil.copytree(CHART, Path(scratch, NAME)))
         _set(chart / "values.yaml", "  repository", repository)
+        (chart / DEFAULTS).write_text(defaults(chart))
         _helm("package", chart, "--destination", folder)
         for mode in _MODES:
             text = "---\n".join(_manifests(chart, mode).values())
@@ -99,7 +121,10 @@ def main() -> None:
     elif not args.check:
         for key in ("version", "appVersion"):
             _set(CHART / "Chart.yaml", key, __version__)
+        (CHART / DEFAULTS).write_text(defaults())
         write()
+    elif (CHART / DEFAULTS).read_text() != defaults():
+        sys.exit(f"chart/{DEFAULTS} differs from values.yaml: run `make manifests`")
     elif names := outdated():
         sys.exit(f"knative/ differs from the chart in {', '.join(names)}: run `make manifests`")
 

@@ -1,3 +1,5 @@
+# A value that is left empty gets the default that it has here.
+
 # knative: exporter -> Broker -> Trigger -> a handler that scales to zero.
 # standalone: two plain Deployments and a Service, with no Knative CRDs needed.
 mode: knative
@@ -118,6 +120,9 @@ rollcall:
   history: 0 # contents to keep of every ConfigMap; at 0, only of those that are staged or may be undone
   onFailure: "" # halt (the default) or undo, which needs allowUndo
   allowUndo: false # grants patch on ConfigMaps, to write the last good content back
+  # With allowUndo, an admission policy refuses a content that was undone if it is applied again.
+  # It needs Kubernetes 1.30, and is left out of a release that covers only some namespaces.
+  guard: true
   flapLimit: ""
   dryRun: false
   alertTemplate: ""
@@ -125,6 +130,7 @@ rollcall:
   emitResults: false
   resultsSink: "" # the Broker in knative mode; required for emitResults in standalone mode
   allowEviction: false # grants pods/eviction, for `rollcall/action: evict` and stuck StatefulSets
+  allowReload: false # grants patch on pods, pods/exec and pods/proxy, for `rollcall/action: reload`
   kubepkgWriteBack: false # grants patch on ConfigMaps, for kubepkg's hash annotation
   extraArgs: [] # for both programs
 

@@ -24,7 +24,7 @@
   "capabilities" (dict "drop" (list "ALL"))
   "seccompProfile" (dict "type" "RuntimeDefault")
 -}}
-{{- $fromPod := pick ($deployment.securityContext | default dict) "runAsUser" "runAsGroup" "runAsNonRoot" "seccompProfile" -}}
+{{- $fromPod := pick $deployment.securityContext "runAsUser" "runAsGroup" "runAsNonRoot" "seccompProfile" -}}
 {{- range list $fromPod $deployment.containerSecurityContext -}}
 {{- range $key, $value := . -}}
 {{- if not (kindIs "invalid" $value) }}{{ $_ := set $context $key $value }}{{ end -}}

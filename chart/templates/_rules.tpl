@@ -39,7 +39,7 @@
 {{- include "rollcall.sourceRules" (list . "get, list, watch") -}}
 {{- include "rollcall.workloadRules" (list . "get, list, watch") -}}
 {{- $pods := false -}}
-{{- range (.Values.rollcall.resourceWatcher | default dict).watchedResourceList -}}
+{{- range .Values.rollcall.resourceWatcher.watchedResourceList -}}
 {{- $pods = or $pods (eq (lower .kind) "pod") -}}
 {{- end -}}
 {{- include "rollcall.rule" (list "" (list (and $pods "pods")) "list, watch") -}}
@@ -59,6 +59,12 @@
 {{- include "rollcall.rule" (list "" (list "pods") "list") -}}
 {{- include "rollcall.rule" (list "" (list "events" (and .Values.rollcall.allowEviction "pods/eviction")) "create") -}}
 {{- include "rollcall.rule" (list "" (list (and (or .Values.rollcall.allowUndo .Values.rollcall.kubepkgWriteBack) "configmaps")) "patch") -}}
+{{- if .Values.rollcall.allowReload -}}
+{{- include "rollcall.rule" (list "" (list "pods") "get, patch") -}}
+{{- /* An exec over a WebSocket begins with a GET. Since Kubernetes 1.35 it needs `create` too. */ -}}
+{{- include "rollcall.rule" (list "" (list "pods/exec") "get, create") -}}
+{{- include "rollcall.rule" (list "" (list "pods/proxy") "create") -}}
+{{- end -}}
 {{- end -}}
 
 {{/*

@@ -1,6 +1,6 @@
 {{/* The namespaces that are covered, as a JSON list. Empty means the whole cluster. */}}
 {{- define "rollcall.scope" -}}
-{{- $given := .Values.reloader.namespaces | default list -}}
+{{- $given := .Values.reloader.namespaces -}}
 {{- $names := $given | join "," | nospace | splitList "," | compact -}}
 {{- if or $names (not .Values.reloader.watchGlobally) -}}
 {{- $names = append $names (include "rollcall.namespace" .) | uniq | sortAlpha -}}
@@ -55,8 +55,8 @@ pauseTime: pause-deployment-time-annotation
   "max-concurrent-rollouts" (int $rollcall.maxConcurrentRollouts)
   "max-failed-rollouts" (int $rollcall.maxFailedRollouts)
   "healthy-period" $rollcall.healthyPeriod
-  "stages" (toString ($rollcall.stages | default ""))
-  "bake" (kindIs "invalid" $rollcall.bake | ternary "" (toString $rollcall.bake))
+  "stages" (toString $rollcall.stages)
+  "bake" (toString $rollcall.bake)
   "history" (int $rollcall.history)
   "on-failure" $rollcall.onFailure
   "flap-limit" (toString $rollcall.flapLimit)
@@ -66,7 +66,7 @@ pauseTime: pause-deployment-time-annotation
   "emit-results" $rollcall.emitResults
 -}}
 {{- range $key, $flag := include "rollcall.annotationFlags" . | fromYaml -}}
-{{- $_ := set $flags $flag (get ($reloader.custom_annotations | default dict) $key) -}}
+{{- $_ := set $flags $flag (get $reloader.custom_annotations $key) -}}
 {{- end -}}
 {{- range $flag, $value := $flags -}}
 {{- if kindIs "slice" $value }}{{ $value = compact $value | join "," }}{{ end -}}
@@ -125,7 +125,7 @@ eventing.knative.dev/broker/{{ include "rollcall.namespace" $root }}/{{ include 
 {{- end }}
 {{- $sender = printf "system:serviceaccount:%s:%s" (include "rollcall.namespace" .) $sender }}
 - --audience={{ include "rollcall.audience" . }}
-- {{ prepend (.Values.auth.extraSenders | default list) $sender | join "," | printf "--allowed-senders=%s" | toJson }}
+- {{ prepend .Values.auth.extraSenders $sender | join "," | printf "--allowed-senders=%s" | toJson }}
 {{- end }}
 {{- end -}}
 
@@ -142,7 +142,7 @@ eventing.knative.dev/broker/{{ include "rollcall.namespace" $root }}/{{ include 
 {{- define "rollcall.secretEnv" -}}
 {{- $given := dict "ROLLCALL_WEBHOOK_URL" .Values.reloader.webhookUrl "ROLLCALL_RESULTS_SINK" .Values.rollcall.resultsSink -}}
 {{- $kept := dict -}}
-{{- range $name, $value := merge $given (.Values.reloader.deployment.env.secret | default dict) -}}
+{{- range $name, $value := merge $given .Values.reloader.deployment.env.secret -}}
 {{- if $value }}{{ $_ := set $kept $name (kindIs "string" $value | ternary $value (toJson $value)) }}{{ end -}}
 {{- end -}}
 {{- toJson $kept -}}

@@ -1,6 +1,24 @@
-{{/* Reads a quoted "true" or "false" as the switch it means. Every template begins with this. */}}
+{{/*
+Every template begins with this. A value that is left empty gets its default, and a quoted "true" or
+"false" becomes the switch that it means.
+
+Helm takes an empty value as an order to delete the default, and lets no template read values.yaml.
+So the defaults come from files/defaults.yaml, which `make manifests` writes.
+*/}}
 {{- define "rollcall.readValues" -}}
 {{- $v := .Values -}}
+{{- range $path, $default := .Files.Get "files/defaults.yaml" | fromYaml -}}
+{{- $steps := splitList "." $path -}}
+{{- $section := $v -}}
+{{- range initial $steps -}}
+{{- if kindIs "invalid" (index $section .) }}{{ $_ := set $section . dict }}{{ end -}}
+{{- $section = get $section . -}}
+{{- end -}}
+{{- if kindIs "invalid" (index $section (last $steps)) -}}
+{{- $_ := unset $section (last $steps) -}}
+{{- if not (kindIs "invalid" $default) }}{{ $_ = set $section (last $steps) $default }}{{ end -}}
+{{- end -}}
+{{- end -}}
 {{- $r := $v.reloader -}}
 {{- range $section := list
   $r $r.deployment $r.rbac $r.serviceAccount $r.podMonitor $r.serviceMonitor $r.podDisruptionBudget $r.netpol
@@ -69,7 +87,8 @@ reloader.deployment.{{ . }} does not reach the Knative handler without knative.s
 {{- end -}}
 {{- end -}}
 {{- end -}}
-{{- $limit := dig "limits" "memory" "" (.Values.handler.resources | default .Values.reloader.deployment.resources | default dict) | toString -}}
+{{- include "rollcall.selectorWarnings" . -}}
+{{- $limit := dig "limits" "memory" "" (.Values.handler.resources | default .Values.reloader.deployment.resources) | toString -}}
 {{- if and (regexMatch "^[0-9]+Mi?$" $limit) (lt (regexFind "[0-9]+" $limit | int) 256) }}
 The handler's memory limit is {{ $limit }}, and large events can take it past that: give handler.resources 256Mi.
 {{- end -}}
@@ -87,4 +106,49 @@ The service account "default" gets Rollcall's permissions, and so does every pod
 {{- else -}}
 {{- range . }}{{ include "rollcall.asksForSomething" . }}{{ end -}}
 {{- end -}}
+{{- end -}}
+
+{{/*
+Values from Reloader's chart spread pods by Reloader's labels, which these pods lack. Kubernetes
+accepts such a selector, and then spreads nothing. Anti-affinity may be meant for other pods, so it
+is named only if it mentions Reloader.
+*/}}
+{{- define "rollcall.selectorWarnings" -}}
+{{- $deployment := .Values.reloader.deployment -}}
+{{- $terms := dict -}}
+{{- range $at, $term := $deployment.topologySpreadConstraints -}}
+{{- $_ := set $terms (printf "topologySpreadConstraints[%d]" $at) $term -}}
+{{- end -}}
+{{- range $field, $listed := $deployment.affinity.podAntiAffinity -}}
+{{- range $at, $term := $listed -}}
+{{- if toJson $term | lower | contains "reloader" -}}
+{{- $_ := set $terms (printf "affinity.podAntiAffinity.%s[%d]" $field $at) ($term.podAffinityTerm | default $term) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- range $path, $term := $terms -}}
+{{- $selects := false -}}
+{{- range include "rollcall.components" $ | fromJsonArray -}}
+{{- $labels := include "rollcall.labels" (dict "root" $ "component" . "labels" $deployment.labels) | fromYaml -}}
+{{- $selects = or $selects (include "rollcall.selects" (list $term.labelSelector $labels)) -}}
+{{- end -}}
+{{- if not $selects }}
+reloader.deployment.{{ $path }} has the labelSelector {{ toJson $term.labelSelector }}, which matches none of Rollcall's pods: select app.kubernetes.io/name={{ include "rollcall.name" $ }}.
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Takes a label selector and labels. As in Kubernetes, a missing selector matches nothing. */}}
+{{- define "rollcall.selects" -}}
+{{- $labels := last . -}}
+{{- $selector := first . | default dict -}}
+{{- $all := kindIs "map" (first .) -}}
+{{- range $key, $value := $selector.matchLabels -}}
+{{- $all = and $all (hasKey $labels $key) (eq (get $labels $key) (toString $value)) -}}
+{{- end -}}
+{{- range $selector.matchExpressions -}}
+{{- $found := and (hasKey $labels .key) (or (not .values) (has (get $labels .key) .values)) -}}
+{{- $all = and $all (eq $found (has .operator (list "In" "Exists"))) -}}
+{{- end -}}
+{{- if $all }}true{{ end -}}
 {{- end -}}

@@ -29,11 +29,15 @@
 {{- if and (eq .Values.mode "standalone") $rollcall.emitResults (not $rollcall.resultsSink) -}}
 {{- fail "rollcall.emitResults needs rollcall.resultsSink in standalone mode, which has no Broker" -}}
 {{- end -}}
+{{- $passedOn := list $rollcall.extraArgs $reloader.deployment.env | toJson -}}
+{{- if and (not .Values.auth.enabled) (regexMatch "--audience|ROLLCALL_AUDIENCE" $passedOn) (not (regexMatch "--allowed-senders|ROLLCALL_ALLOWED_SENDERS" $passedOn)) -}}
+{{- fail "--audience without --allowed-senders would admit any service account: set auth.enabled, which gives both" -}}
+{{- end -}}
 {{- if and .Values.alerts.enabled (not .Values.exporter.enabled) -}}
 {{- fail "alerts.enabled needs exporter.enabled: the alerts read the exporter's metrics" -}}
 {{- end -}}
 {{- $scope := include "rollcall.scope" . | fromJsonArray -}}
-{{- range ($rollcall.resourceWatcher | default dict).watchedResourceList -}}
+{{- range $rollcall.resourceWatcher.watchedResourceList -}}
 {{- if or (and (eq (lower .kind) "secret") $reloader.ignoreSecrets) (and (eq (lower .kind) "configmap") $reloader.ignoreConfigMaps) -}}
 {{- fail (printf "rollcall.resourceWatcher watches the kind %s, which is ignored" .kind) -}}
 {{- end -}}

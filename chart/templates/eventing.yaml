@@ -58,7 +58,7 @@ spec:
       kind: Broker
       name: {{ include "rollcall.broker" . | quote }}
 {{- end }}
-{{- $senders := .Values.auth.extraSenders | default list }}
+{{- $senders := .Values.auth.extraSenders }}
 {{- if include "rollcall.resultsToBroker" . }}
 {{- $senders = append $senders (printf "system:serviceaccount:%s:%s" (include "rollcall.namespace" .) (include "rollcall.account" (list . "handler"))) }}
 {{- end }}

@@ -2,7 +2,7 @@
 {{- /* A release that asked Reloader's chart for a ServiceMonitor gets the same scrape this way. */}}
 {{- $monitor := .Values.reloader.podMonitor }}
 {{- if not $monitor.enabled }}
-{{- $monitor = merge (deepCopy (.Values.reloader.serviceMonitor | default dict)) (dict "enabled" false) }}
+{{- $monitor = merge (deepCopy .Values.reloader.serviceMonitor) (dict "enabled" false) }}
 {{- end }}
 {{- $scraped := include "rollcall.deployments" . | fromJsonArray }}
 {{- if and $monitor.enabled $scraped }}

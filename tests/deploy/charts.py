@@ -89,11 +89,10 @@ def template_text(
     return _run("helm", command, json.dumps(layered(*layers)))
 
 
-def template_without(name):
-    """With that value unset, the chart's default included."""
-    return parse(
-        _run("helm", ("template", "rollcall", "chart", "-nrollcall", f"--set={name}=null"))
-    )
+def template_with_nulls(values, chart="chart"):
+    """`template` takes a None for the removal of an earlier layer's key. This passes it to Helm."""
+    command = ("template", "rollcall", str(chart), "--namespace", "rollcall", "--values", "-")
+    return parse(_run("helm", command, json.dumps(values)))
 
 
 def kustomize(folder):

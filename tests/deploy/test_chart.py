@@ -157,6 +157,8 @@ def test_a_shared_broker_gets_no_policy_that_would_shut_others_out():
         ("rollcall: {quietPeriod: 5}", "quietPeriod"),
         ("rollcall: {workloadKinds: [clonesets]}", "workloadKinds"),
         ("rollcall: {kubepkgWriteBack: true}", "needs kubepkg"),
+        ("rollcall: {extraArgs: [--audience=rollcall]}", "--allowed-senders"),
+        ("reloader: {deployment: {env: {open: {ROLLCALL_AUDIENCE: a}}}}", "--allowed-senders"),
         ("reloader: {ignoreSecrets: 'maybe'}", "ignoreSecrets"),
         ("reloader: {ignoreSecrets: true, ignoreConfigMaps: true}", "cannot both"),
         ("reloader: {deployment: {replicas: two}}", "replicas"),

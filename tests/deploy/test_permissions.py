@@ -9,6 +9,12 @@ from tests.deploy.charts import template
 from tests.support.rbac import ALL_FEATURES, accounts, allowed
 
 WRITES = ("create", "update", "patch", "delete", "deletecollection")
+RELOADING = [
+    ("patch", "pods"),
+    ("get", "pods/exec"),
+    ("create", "pods/exec"),
+    ("create", "pods/proxy"),
+]
 WORKLOADS = {
     "deployments": "apps",
     "statefulsets": "apps",
@@ -41,6 +47,7 @@ def test_with_every_feature_on_each_program_keeps_to_its_part(cluster, ns):
     assert not exporter("update", "configmaps", ns, name="another")
     assert not handler("update", "leases", ns, group="coordination.k8s.io", name="another")
     assert handler("create", "pods/eviction", "shop")
+    assert all(handler(*right, "shop") and not exporter(*right, "shop") for right in RELOADING)
     assert handler("patch", "configmaps", "shop")
     assert handler("create", "controllerrevisions", "shop", group="apps")
 
@@ -54,6 +61,7 @@ def test_what_is_optional_or_ignored_is_not_granted(cluster, ns):
     assert not exporter("list", "pods", "shop")
     assert not handler("get", "secrets", "shop")
     assert not handler("create", "pods/eviction", "shop")
+    assert not [right for right in RELOADING if handler(*right, "shop")]
     assert not handler("patch", "configmaps", "shop")
     assert handler("create", "controllerrevisions", "shop", group="apps"), "stages keep contents"
     assert handler("list", "pods", "shop")

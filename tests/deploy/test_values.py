@@ -1,11 +1,21 @@
 """Values as people bring them from Reloader's chart: each is used, or named in a warning."""
 
+import json
 import re
+import shutil
 
 import pytest
 import yaml
 
-from tests.deploy.charts import EVERYTHING, STANDALONE, template, template_text, template_without
+from chart import render
+from tests.deploy.charts import (
+    EVERYTHING,
+    STANDALONE,
+    layered,
+    template,
+    template_text,
+    template_with_nulls,
+)
 
 PROGRAMS = ("exporter", "handler")
 
@@ -20,10 +30,74 @@ def quoted(value):
     return str(value).lower() if isinstance(value, int) else value
 
 
-@pytest.mark.parametrize("name", ["stages", "bake", "healthyPeriod", "history"])
-def test_a_value_that_an_older_release_lacks_leaves_the_default(name):
-    """As with `helm upgrade --reuse-values`, which leaves out the new chart's defaults."""
-    assert template_without(f"rollcall.{name}") == template({})
+def left_empty(schema, given, depth):
+    """The given values, and null for every other value or section at that depth."""
+    if "properties" not in schema or (given is None and depth == 0):
+        return given
+    inner = schema["properties"].items()
+    nulls = {key: left_empty(one, (given or {}).get(key), max(depth - 1, 0)) for key, one in inner}
+    return (given or {}) | nulls
+
+
+@pytest.mark.parametrize("given", [{}, EVERYTHING, layered(EVERYTHING, STANDALONE)])
+def test_every_value_that_is_left_empty_gives_the_default(given, tmp_path):
+    """This covers `helm upgrade --reuse-values` too, which leaves out the new chart's defaults."""
+    schema = json.loads((render.CHART / "values.schema.json").read_text())
+    for depth in (1, 2, 3, 9):
+        assert template_with_nulls(left_empty(schema, given, depth)) == template(given), depth
+
+    shutil.copytree(render.CHART, tmp_path / "charts/rollcall")
+    (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: parent, version: 1.0.0}")
+    nested = {"rollcall": left_empty(schema, given, 9), "global": given.get("global", {})}
+    assert template_with_nulls(nested, tmp_path) == template(given)
+
+
+def test_the_list_of_defaults_has_all_of_values_yaml():
+    text = (render.CHART / render.DEFAULTS).read_text()
+    assert text == render.defaults(), "run `make manifests`"
+
+    def paths(value, path=""):
+        if path in listed or not value or not isinstance(value, dict):
+            return [path]
+        return [one for key in value for one in paths(value[key], f"{path}.{key}".lstrip("."))]
+
+    listed = yaml.safe_load(text)
+    written = paths(yaml.safe_load((render.CHART / "values.yaml").read_text()))
+    assert set(written) - set(listed) == {"rollcall.resourceWatcher"}, "it is an empty section"
+
+
+def test_null_still_removes_an_entry_from_a_map_of_the_users_own():
+    values = {"reloader": {"deployment": {"resources": {"requests": {"cpu": None}}}}}
+
+    resources = template_with_nulls(values).container("exporter")["resources"]
+    assert resources == {"requests": {"memory": "64Mi"}}
+
+
+def test_a_selector_that_spreads_none_of_the_pods_is_named():
+    selectors = yaml.safe_load("""
+        - matchLabels: {app: r-reloader}
+        - matchExpressions: [{key: app.kubernetes.io/name, operator: In, values: [reloader]}]
+        - matchExpressions: [{key: team, operator: DoesNotExist}]
+        - null
+        - matchLabels: {app.kubernetes.io/component: handler, team: a}
+        - matchExpressions: [{key: team, operator: Exists}, {key: a, operator: NotIn, values: [b]}]
+        - {}
+    """)
+    terms = [{"labelSelector": one} for one in selectors]
+    preferred = "preferredDuringSchedulingIgnoredDuringExecution"
+    database = {"labelSelector": {"matchLabels": {"app": "database"}}}
+    deployment = {
+        "labels": {"team": "a"},
+        "topologySpreadConstraints": terms,
+        "affinity": {
+            "podAntiAffinity": {preferred: [{"podAffinityTerm": t} for t in (database, terms[0])]}
+        },
+    }
+
+    assert warned_of(STANDALONE, {"reloader": {"deployment": deployment}}) == [
+        f"reloader.deployment.affinity.podAntiAffinity.{preferred}[1]",
+        *(f"reloader.deployment.topologySpreadConstraints[{at}]" for at in range(4)),
+    ]
 
 
 @pytest.mark.parametrize("on", [True, False])

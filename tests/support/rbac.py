@@ -34,6 +34,7 @@ ALL_FEATURES = {
         },
         "history": 3,
         "allowEviction": True,
+        "allowReload": True,
         "kubepkgWriteBack": True,
     },
     "auth": {"enabled": True},
