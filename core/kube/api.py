@@ -1,9 +1,11 @@
 """The Kubernetes API client. Errors of the HTTP library stop here."""
 
+import copy
 import os
 import re
 import socket
 import ssl
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol, TypeVar
@@ -114,7 +116,8 @@ class Api:
         self._timeout: urllib3.Timeout | None = None
         self._patience = float(_RETRY_AFTER_BUDGET)
         self.observer: Observer | None = None
-        self._connect()
+        self._reloading = threading.Lock()
+        self._connect(load())
         self.default_namespace = self._credentials.namespace
         self.own_namespace = os.environ.get("POD_NAMESPACE") or self.default_namespace
 
@@ -125,9 +128,10 @@ class Api:
 
     def hurried(self, seconds: float) -> "Api":
         """A client that waits for no turn and no Retry-After, and gives a request that long."""
-        other = Api(self._load, concurrency=1)
+        other = copy.copy(self)
+        other._concurrency, other._turns = 1, Turns(1)
+        other._connect(self._credentials)
         other._timeout, other._patience = urllib3.Timeout(total=seconds), 0
-        other.observer = self.observer
         return other
 
     @property
@@ -270,8 +274,7 @@ class Api:
     def _object(body: bytes) -> Json:
         return _decode(body, dict[str, Any])
 
-    def _connect(self) -> None:
-        found = self._load()
+    def _connect(self, found: Credentials) -> None:
         options: dict[str, Any] = {"maxsize": 2 * self._concurrency, "retries": False}
         options["socket_options"] = _SOCKET_OPTIONS
         if found.tls:
@@ -299,6 +302,7 @@ class Api:
         # One more try covers a kept-alive connection that had died, and a rotated credential.
         # Repeating a write is safe, since each is conditional or has a derived name.
         for last_try in (False, True):
+            used = self._credentials
             sent = self._identified(headers)
             started = time.monotonic()
             try:
@@ -323,7 +327,9 @@ class Api:
             if response.status != 401 or last_try:
                 break
             try:
-                self._connect()
+                with self._reloading:  # many refusals at once must not open many login prompts
+                    if self._credentials is used:
+                        self._connect(self._load())
             except RollcallError as error:
                 raise ApiError(401, f"the API server answered 401, and {error}") from None
         raise _refusal(response.status, refusal or b"", response.headers.get("Retry-After", ""))

@@ -1,9 +1,11 @@
 """Which proxy kubectl would use for a server, and how to go through one."""
 
+import contextlib
 import ipaddress
 import os
 from typing import Any
 from urllib.parse import unquote
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import urllib3
 from urllib3.util import Url, parse_url
@@ -34,8 +36,10 @@ def for_server(server: str, proxy_url: str = "") -> str | None:
     return proxy_url
 
 
-def manager(proxy: str, **options: Any) -> urllib3.ProxyManager:
-    """urllib3 does not send the login that a proxy's URL holds unless it is told to."""
+def manager(proxy: str | None, **options: Any) -> urllib3.PoolManager:
+    if not proxy:
+        return urllib3.PoolManager(**options)
+    # urllib3 does not send the login that a proxy's URL holds unless it is told to.
     login = parse_url(proxy).auth
     headers = urllib3.make_headers(proxy_basic_auth=unquote(login)) if login else None
     return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
@@ -46,27 +50,13 @@ def _variable(name: str) -> str:
 
 
 def _is_direct(target: Url) -> bool:
-    host, port = (target.host or "").strip("[]"), target.port or _PORTS.get(target.scheme or "")
-    address = _network(host)
-    if host == "localhost" or (address and address.is_loopback):
-        return True
-    entries = filter(None, map(str.strip, _variable("NO_PROXY").lower().split(",")))
-    return any(_exempts(entry, host, str(port)) for entry in entries)
-
-
-def _exempts(entry: str, host: str, port: str) -> bool:
-    """An entry is `*`, a CIDR block, or an address or a domain with an optional port."""
-    if not _network(entry):
-        entry = entry.removesuffix(f":{port}").strip("[]")
-    if block := _network(entry):
-        address = _network(host)
-        return address is not None and address.network_address in block
-    domain = entry.removeprefix("*")
-    return entry == "*" or host == domain or host.endswith("." + domain.removeprefix("."))
-
-
-def _network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network | None:
-    try:
-        return ipaddress.ip_network(text, strict=False)
-    except ValueError:
-        return None
+    """urllib matches names, and addresses with a port. It knows no CIDR blocks and no `*.`."""
+    exempt = f"{_variable('NO_PROXY').replace('*.', '.')},localhost,127.0.0.0/8,::1"
+    entries = [entry.strip() for entry in exempt.split(",")]
+    for entry in entries:
+        with contextlib.suppress(ValueError):
+            address = ipaddress.ip_address((target.host or "").strip("[]"))
+            if address in ipaddress.ip_network(entry, strict=False):
+                return True
+    place = f"{target.host}:{target.port or _PORTS.get(target.scheme or 'http')}"
+    return "*" in entries or bool(proxy_bypass_environment(place, {"no": exempt}))

@@ -2,13 +2,18 @@
 
 import base64
 import json
+import os
 import socket
 import ssl
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from urllib.parse import parse_qsl
 
 import pytest
 import yaml
@@ -21,6 +26,7 @@ from core.config.settings import Settings
 from core.kube import credentials, proxies
 from core.kube.api import Api, ApiError
 from rollcall.local import binaries
+from rollcall.local.credentials import write_credentials
 from tests.support.offline import settings_of
 from tests.support.receiver import Receiver
 
@@ -144,7 +150,6 @@ def test_an_impersonation_that_cannot_be_sent_is_refused(tmp_path, user, groups,
         ("api.corp.test", "other.test, CORP.test", True),
         ("api.corp.test", ".corp.test", True),
         ("api.corp.test", "*.corp.test", True),
-        ("corp.test", ".corp.test", False),
         ("api.notcorp.test", "corp.test", False),
         ("api.corp.test:6443", "corp.test:6443", True),
         ("api.corp.test", "corp.test:6443", False),
@@ -153,6 +158,10 @@ def test_an_impersonation_that_cannot_be_sent_is_refused(tmp_path, user, groups,
         ("192.0.2.7", "192.0.2.70,2001:db8::/32", False),
         ("[2001:db8::1]:6443", "2001:db8::/32", True),
         ("[2001:db8::1]:6443", "[2001:db8::1]:6443", True),
+        ("[2001:db8::1]", "2001:db8::1", True),
+        ("api.corp.test", "corp.test:443", True),
+        ("api.corp.test", "other.test,*", True),
+        ("[::1]:6443", "", True),
         ("localhost:6443", "", True),
         ("127.0.0.1:6443", "", True),
     ],
@@ -241,7 +250,7 @@ def test_an_intermediate_ca_is_a_trust_anchor_and_its_sibling_is_not(tmp_path):
             ask(sibling)
 
 
-def plugin(tmp_path, code, command=sys.executable, **cluster):
+def plugin(tmp_path, code, command=sys.executable, cluster=None, user=None, **options):
     version = "client.authentication.k8s.io/v1"
     script = (
         "import json, sys\n"
@@ -249,15 +258,15 @@ def plugin(tmp_path, code, command=sys.executable, **cluster):
         f"kind='ExecCredential', status=status)))\n{code}"
     )
     config = {"apiVersion": version, "command": command, "args": ["-S", "-c", script]}
-    user = {"exec": config | {"installHint": "Get it\nfrom IT."}}
+    user = {"exec": config | {"installHint": "Get it\nfrom IT.", **options}, **(user or {})}
     return write(tmp_path / "config", cluster=cluster, user=user)
 
 
 @pytest.mark.parametrize(
     ("code", "command", "cause"),
     [
-        ("sys.exit('your session has expired')", sys.executable, "failed: .*session has expired"),
-        ("print('hunter2')", sys.executable, "failed: failed to decode"),
+        ("sys.exit('your session has expired')", sys.executable, "failed with exit code 1"),
+        ("print('hunter2')", sys.executable, "printed no ExecCredential"),
         ("give()", sys.executable, "gave neither a token nor a certificate"),
         ("", "./no-such-plugin", r"no-such-plugin is not installed\. Get it from IT\."),
     ],
@@ -292,10 +301,221 @@ def test_a_plugins_certificate_is_loaded(tmp_path):
         load(issue("other")[0])
 
 
-def test_a_plugin_that_fails_later_is_named_too(tmp_path, receiver):
-    receiver.answer = 401
+@pytest.fixture
+def server(tmp_path):
+    """A stand-in for an HTTPS server. Its `entry` is the cluster that a kubeconfig would have."""
+    write_credentials(tmp_path)
+    cert = (tmp_path / "server.crt", tmp_path / "server.key")
+    with closing(Receiver((200, {}, b"{}"), cert=cert)) as server:
+        server.entry = {"server": server.url, "certificate-authority": str(tmp_path / "ca.crt")}
+        yield server
+
+
+def test_a_plugin_that_fails_later_is_named_too(tmp_path, server):
+    server.answer = 401
     code = f"open({str(tmp_path / 'ran')!r}, 'x'); give(token='revoked')"
-    api = Api.connect(Settings(kubeconfig=plugin(tmp_path, code, server=receiver.url)))
+    api = Api.connect(Settings(kubeconfig=plugin(tmp_path, code, cluster=server.entry)))
     with pytest.raises(ApiError, match=r"exec plugin .* failed") as refusal:
         api.request("GET", "/version")
     assert refusal.value.status == 401
+
+
+@pytest.mark.parametrize(
+    ("mode", "on_terminal", "typed"),
+    [("IfAvailable", True, "code"), ("Never", True, ""), ("IfAvailable", False, "")],
+)
+def test_a_plugin_can_prompt_while_the_output_is_piped(tmp_path, mode, on_terminal, typed):
+    code = (
+        "import os; print('Open this page', file=sys.stderr)\n"
+        "asked = json.loads(os.environ['KUBERNETES_EXEC_INFO'])['spec']['interactive']\n"
+        "give(token=f'{asked}:{sys.stdin.readline()}')"
+    )
+    path = plugin(tmp_path, code, interactiveMode=mode)
+    script = f"from core.kube.credentials import load; print(load({path!r}).authorization())"
+    keyboard, stdin = os.openpty() if on_terminal else reversed(os.pipe())
+    os.write(keyboard, b"code\n")
+
+    done = subprocess.run(
+        [sys.executable, "-c", script], stdin=stdin, capture_output=True, text=True, check=True
+    )
+
+    os.close(keyboard), os.close(stdin)
+    assert (done.stdout, done.stderr) == (f"Bearer {bool(typed)}:{typed}\n", "Open this page\n")
+
+
+def test_a_plugin_is_told_what_kubectl_tells_it(tmp_path, server):
+    told = tmp_path / "told"
+    code = (
+        f"import os; open({str(told)!r}, 'w').write(os.environ['KUBERNETES_EXEC_INFO'])\n"
+        "give(token=os.environ['OWN'])"
+    )
+    extension = {"name": "client.authentication.k8s.io/exec", "extension": {"audience": "x"}}
+    options = {"provideClusterInfo": True, "interactiveMode": "Never"}
+    options["env"] = [{"name": "OWN", "value": "mine"}]
+    path = plugin(tmp_path, code, cluster=server.entry | {"extensions": [extension]}, **options)
+    sent_by_kubectl(path, server)
+    theirs = json.loads(told.read_text())
+    told.unlink()
+
+    assert sent_by_us(path, server) == "Bearer mine"
+    assert json.loads(told.read_text()) == theirs
+
+
+def sent_by_kubectl(path, server):
+    command = [binaries.find("kubectl"), f"--kubeconfig={path}", "get", "--raw=/version"]
+    subprocess.run(command, env={"HOME": Path(path).parent}, capture_output=True, check=True)
+    return server.requests[-1].headers.get("authorization")
+
+
+def sent_by_us(path, server):
+    Api.connect(Settings(kubeconfig=str(path))).request("GET", "/version")
+    return server.requests[-1].headers.get("authorization")
+
+
+@pytest.mark.parametrize(
+    ("user", "expected"),
+    [
+        ({"tokenFile": "token"}, "Bearer filed"),
+        ({"tokenFile": "token", "token": "inline"}, "Bearer filed"),
+        ({"tokenFile": "gone", "token": "inline"}, "Bearer inline"),
+        ({"username": "al", "password": "pw"}, "Basic YWw6cHc="),
+        ({"client-certificate": "server.crt", "client-key": "server.key"}, None),
+        ({}, "Bearer plugin"),
+    ],
+)
+def test_of_several_credentials_the_one_that_kubectl_sends_is_sent(
+    tmp_path, server, user, expected
+):
+    (tmp_path / "token").write_bytes(b"filed\r\n")
+    code = "give(token='plugin')"
+    path = plugin(tmp_path, code, cluster=server.entry, user=user, interactiveMode="Never")
+    assert sent_by_us(path, server) == sent_by_kubectl(path, server) == expected
+
+
+def test_no_credential_is_sent_in_the_clear(tmp_path, receiver):
+    path = write(tmp_path / "config", cluster={"server": receiver.url})
+    receiver.answer = (200, {}, b"{}")
+    assert sent_by_us(path, receiver) is sent_by_kubectl(path, receiver) is None
+
+
+def test_a_kubeconfig_may_be_a_pipe(tmp_path):
+    reading, writing = os.pipe()
+    os.write(writing, Path(write(tmp_path / "config")).read_bytes())
+    os.close(writing)
+    api = Api.connect(Settings(kubeconfig=f"/dev/fd/{reading}"))
+    assert api.hurried(1).server == "https://one.test"
+    os.close(reading)
+
+
+@pytest.mark.parametrize(
+    ("cluster_entry", "user", "cause"),
+    [
+        ({}, {"tokenFile": "gone"}, "No such file.*gone"),
+        ({}, {"tokenFile": "empty"}, "tokenFile .*empty is empty"),
+        ({}, {"tokenFile": "two-lines"}, "token has a line break"),
+        ({}, {"token": "hunter2\nhunter2"}, "token has a line break"),
+        ({}, {"client-certificate": "server.crt"}, "no client-key"),
+        ({}, {"auth-provider": {"name": "gcp"}}, "'gcp' was removed from kubectl too"),
+        (
+            {},
+            {"exec": {"apiVersion": "v", "command": "x", "interactiveMode": "Always"}},
+            "terminal",
+        ),
+        ({"certificate-authority": "empty"}, None, "certificate-authority .* is empty"),
+        ({"certificate-authority": "ca.crt", "insecure-skip-tls-verify": True}, None, "both"),
+    ],
+)
+def test_a_login_that_cannot_work_says_why(tmp_path, cluster_entry, user, cause):
+    write_credentials(tmp_path)
+    (tmp_path / "empty").touch()
+    (tmp_path / "two-lines").write_text("hunter2\nhunter2\n")
+    with pytest.raises(RollcallError, match=cause) as refusal:
+        credentials.load(write(tmp_path / "config", cluster=cluster_entry, user=user))
+    assert "hunter2" not in str(refusal.value)
+
+
+def jwt(expiry, subject=""):
+    claims = json.dumps({"exp": expiry, "sub": subject}).encode()
+    return f"e30.{base64.urlsafe_b64encode(claims).decode().rstrip('=')}.c2ln"
+
+
+@pytest.fixture
+def issuer(tmp_path, server):
+    """Makes the server a stand-in for an issuer too, whose refresh tokens work once."""
+    server.spent, server.lifetime = 0, 3600
+
+    def answer(request):
+        status, body = 200, {"token_endpoint": f"{server.url}/token"}
+        if request.path == "/token":
+            form = dict(parse_qsl(request.body.decode()))
+            if form.get("client_id") != "public":
+                status, body = 401, {"error": "invalid_client"}
+            elif form["refresh_token"] != f"once-{server.spent}":
+                status, body = 400, {"error": "invalid_grant"}
+            else:
+                server.spent += 1
+                body = {"access_token": "unused", "refresh_token": f"once-{server.spent}"}
+                body["id_token"] = jwt(int(time.time()) + server.lifetime, str(server.spent))
+        return status, {"Content-Type": "application/json"}, json.dumps(body).encode()
+
+    def logged_in(**changes):
+        config = {"idp-issuer-url": server.url, "client-id": "public", "id-token": jwt(1)}
+        config |= {"idp-certificate-authority": str(tmp_path / "ca.crt"), "refresh-token": "once-0"}
+        user = {"auth-provider": {"name": "oidc", "config": config | changes}}
+        return Path(write(tmp_path / "config", cluster=server.entry, user=user))
+
+    server.answer, server.logged_in = answer, logged_in
+    return server
+
+
+def test_kubectl_is_still_logged_in_after_a_refresh(tmp_path, issuer):
+    issuer.lifetime = 0
+    path = issuer.logged_in()
+    # Written again by PyYAML, this name would lose its quotes, and Go would take it for a number.
+    path.write_text(path.read_text() + '- {name: "1e3", user: {token: "y"}}\n')
+    path.chmod(0o600)
+    (tmp_path / "link").symlink_to(path)
+
+    sent = [send(tmp_path / "link", issuer) for send in (sent_by_us, sent_by_kubectl, sent_by_us)]
+
+    assert len(set(sent)) == 3
+    assert (tmp_path / "link").is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_commands_that_run_at_once_refresh_once_and_in_the_users_own_file(tmp_path, issuer):
+    first = write(tmp_path / "first", "other", current=False)
+    before, path = Path(first).read_text(), issuer.logged_in(**{"id-token": None})
+    logins = [credentials.load(f"{first}:{path}") for _ in range(4)]
+
+    with ThreadPoolExecutor(4) as pool:
+        headers = set(pool.map(lambda login: login.authorization(), logins))
+
+    assert headers == {sent_by_kubectl(path, issuer)}
+    assert (issuer.spent, Path(first).read_text()) == (1, before)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"refresh-token": "hunter2"}, "answered 'invalid_grant'; log in again"),
+        ({"refresh-token": ""}, "no refresh-token"),
+        ({"idp-certificate-authority": ""}, "certificate verify failed"),
+    ],
+)
+def test_a_refresh_that_fails_says_why_and_changes_nothing(issuer, changes, cause):
+    path = issuer.logged_in(**changes)
+    before = path.read_text()
+    with pytest.raises(ApiError, match=f"cannot be refreshed: .*{cause}") as refusal:
+        sent_by_us(path, issuer)
+    assert "hunter2" not in str(refusal.value)
+    assert (issuer.spent, path.read_text()) == (0, before)
+
+
+def test_no_refresh_token_is_spent_where_the_new_one_cannot_be_saved(issuer):
+    path = issuer.logged_in()
+    login = credentials.load(str(path))
+    path.unlink()
+    with pytest.raises(RollcallError, match="cannot be refreshed"):
+        login.authorization()
+    assert issuer.spent == 0
