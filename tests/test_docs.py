@@ -1,4 +1,4 @@
-"""Every relative link in the Markdown files leads to a file, and every #anchor to a heading."""
+"""Links, anchors and paths in the manual lead somewhere, and so do references to the manual."""
 
 import re
 import subprocess
@@ -15,6 +15,10 @@ CODE = re.compile(r"(`+)[^`]+?\1")
 HEADING = re.compile(r"^#{1,6} +(.+?)[ #]*$", re.MULTILINE)
 INLINE_LINK = re.compile(r"\]\(<?([^\s()<>]+)>?(?: +\"[^\"]*\")?\)")
 LINK_DEFINITION = re.compile(r"^\[[^\]^]+\]: +(\S+)", re.MULTILINE)
+
+SOURCE_PATH = re.compile(r"`((?:core|exporter|handler|rollcall|chart|tests)/[\w/]*(?:/|\.\w+))`")
+PAGE_NAME = re.compile(r"(?<![\w/])(docs/[\w-]+\.md)(?:#([\w-]+))?")
+MANUAL = sorted(ROOT.glob("docs/*.md"))
 
 
 def pages():
@@ -64,3 +68,29 @@ def test_the_check_finds_what_is_broken_and_nothing_else(tmp_path):
     )
     expected = ["gone.md", "#gone", "b.md#comment", "b.md#twice-2", "lost.md"]
     assert list(broken_links(page)) == expected
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(INLINE_LINK.findall((ROOT / "README.md").read_text()))
+    assert {f"docs/{page.name}" for page in MANUAL} - linked == set()
+
+
+def test_every_source_path_in_the_manual_exists():
+    named = {path for page in MANUAL for path in SOURCE_PATH.findall(page.read_text())}
+    assert "rollcall/cli.py" in named
+    assert {path for path in named if not (ROOT / path).exists()} == set()
+
+
+def test_every_page_that_the_source_or_the_chart_names_exists():
+    folders = ("core", "exporter", "handler", "rollcall", "chart", "examples", "bench", "tests")
+    named = {
+        reference
+        for folder in folders
+        for file in (ROOT / folder).rglob("*")
+        if file.suffix in (".py", ".yaml", ".tpl", ".txt", ".json")
+        for reference in PAGE_NAME.findall(file.read_text(errors="replace"))
+    }
+    assert ("docs/record.md", "") in named
+    for page, anchor in named:
+        assert (ROOT / page).exists(), page
+        assert not anchor or anchor in anchors(ROOT / page), f"{page}#{anchor}"
