@@ -72,6 +72,12 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """CSI: the mount, end of the digest and generation of each pod status, by its short uid."""
     ignored: tuple[str, ...] = ()
     """The keys that the digest leaves out, where `keys` is None."""
+    on_failure: str = ""
+    """`halt` or `undo`, for a ConfigMap whose contents are kept. See core/pacing/undoing.py."""
+    history: str = ""
+    """Whether this content has been stored."""
+    rejected: "Halt | None" = None
+    """Rollcall has undone this very content for that failure, and it has come back."""
 
     @property
     def is_on_trial(self) -> bool:
@@ -157,6 +163,14 @@ class Roll(msgspec.Struct, frozen=True, omit_defaults=True):
     """Someone's deploy took the change to the pods, so Rollcall patched no pod template."""
     blame: str = ""
     """Whose doing `cause` is."""
+    contents: dict[str, str] = {}
+    """The ids of the kept contents that it tries out, by label."""
+    unsealed: bool = False
+    """It comes from a record that someone else may have written."""
+    undo: str = ""
+    """Once it has failed on a kept content: `undone`, `refused` or `not-asked`."""
+    refusal: str = ""
+    """Why its change was not undone."""
 
     @property
     def is_open(self) -> bool:

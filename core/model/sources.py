@@ -23,6 +23,8 @@ BAKE = "rollcall/bake"
 RESUME = "rollcall/resume"
 IGNORE_KEYS = "rollcall/ignore-keys"
 FOLLOWERS = "rollcall/followers"
+ON_FAILURE = "rollcall/on-failure"
+UNDONE = "rollcall/undone"
 _NOTHING: Mapping[str, str] = {}
 
 Verb = Literal["created", "updated", "deleted"]
@@ -115,7 +117,7 @@ class Source:
 
 
 def settings_of_source(annotations: Mapping[str, str]) -> Mapping[str, str]:
-    names = (STAGES, BAKE, RESUME, IGNORE_KEYS, FOLLOWERS)
+    names = (STAGES, BAKE, RESUME, IGNORE_KEYS, FOLLOWERS, ON_FAILURE, UNDONE)
     kept = {name: annotations[name] for name in names if name in annotations}
     return kept or _NOTHING
 
