@@ -119,6 +119,13 @@ class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
     rank: str = ""
     """Its place in the stages, by what it can prove. Empty when no source is staged."""
     halts: dict[str, Halt] = {}
+    doubt: str = ""
+    """Its pods were in trouble before the change, so a failure would be BY_OTHER or BY_UNKNOWN."""
+    harm: str = ""
+    """What is wrong with a pod that started on the new content, ahead of the roll."""
+    harmed_at: _Time = 0
+    loops: _Count = 0
+    """How many rolls in a row were followed by a change that their own pods may have made."""
 
     def only(self, labels: Container[str]) -> "Pending | None":
         """What it says of these sources. None if that is nothing."""
@@ -162,7 +169,7 @@ class Roll(msgspec.Struct, frozen=True, omit_defaults=True):
     carried: bool = False
     """Someone's deploy took the change to the pods, so Rollcall patched no pod template."""
     blame: str = ""
-    """Whose doing `cause` is."""
+    """Whose doing `cause` is. An open roll has a cause while the cluster blocks it."""
     contents: dict[str, str] = {}
     """The ids of the kept contents that it tries out, by label."""
     unsealed: bool = False
@@ -171,6 +178,16 @@ class Roll(msgspec.Struct, frozen=True, omit_defaults=True):
     """Once it has failed on a kept content: `undone`, `refused` or `not-asked`."""
     refusal: str = ""
     """Why its change was not undone."""
+    doubt: str = ""
+    """BY_OTHER or BY_UNKNOWN, if that is whose doing it would be when its pods fail."""
+    interrupts: bool = False
+    """The roll before it had not succeeded."""
+    loops: _Count = 0
+    """`Pending.loops` of the change that it is for."""
+    disturbed_at: _Time = 0
+    """When a pod last restarted or lost readiness during the bake."""
+    refused: str = ""
+    """Short uid of a pod that Rollcall was not allowed to evict. `cause` says why."""
 
     @property
     def is_open(self) -> bool:
