@@ -40,6 +40,9 @@ class CachedFacts:
     def pods(self) -> Unknown:
         return UNKNOWN
 
+    def failed_pods(self) -> tuple[()]:
+        return ()
+
     def watched(self) -> Watched:
         is_healthy, *times = watched = self.consumer.watched
         return (

@@ -84,33 +84,33 @@ def hint_for(
     last_carrier = max(filter(None, carriers.values()), default=None)
     sources = {
         ref.label(workload.key.namespace): Seen(
-            index.source(ref).version,
-            link.change,
-            _is_adopted_late(consumer, ref),
-            carriers[ref] is not None,
-            evidence.has_deploy_between(consumer, link),
-            link.not_before and round(link.not_before + lead, 3),
-            staged.offer(ref, workload.key) if staged else None,
-            link.only_other_keys,
+            version=index.source(ref).version,
+            change=link.change,
+            adopted_late=_is_adopted_late(consumer, ref),
+            carried=carriers[ref] is not None,
+            deployed_between=evidence.has_deploy_between(consumer, link),
+            not_before=link.not_before and round(link.not_before + lead, 3),
+            turn=staged.offer(ref, workload.key) if staged else None,
+            only_other_keys=link.only_other_keys,
         )
         for ref, link in consumer.links.items()
     }
     moments = (watched.since, watched.resumed_at)
     steady_for, resumed_for = (max(now - at, 0) if at else None for at in moments)
     return Hint(
-        str(workload.key),
-        workload.state_id,
-        sources,
-        quiet,
-        last_carrier.replaced if last_carrier else "",
-        record.write(consumer.record) if consumer.record and consumer.record_lost else "",
-        is_contested(consumer),
-        index.namespace(workload.key.namespace).version,
-        only_pods,
-        steady_for,
-        resumed_for,
-        workload.shape_id,
-        bool(consumer.admitted),
+        workload=str(workload.key),
+        state=workload.state_id,
+        sources=sources,
+        quiet=quiet,
+        previous_template=last_carrier.replaced if last_carrier else "",
+        baseline=record.write(consumer.record) if consumer.record and consumer.record_lost else "",
+        contested=is_contested(consumer),
+        namespace_version=index.namespace(workload.key.namespace).version,
+        only_pods=only_pods,
+        steady_for=steady_for,
+        resumed_for=resumed_for,
+        shape=workload.shape_id,
+        admitted=bool(consumer.admitted),
     )
 
 

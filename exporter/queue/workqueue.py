@@ -107,6 +107,7 @@ class WorkQueue:
         self._wall = WallClock()
         self._wakes, self._wake_for, self._last_sent_at = wakes, "", NEVER
         self._limits = Limits(index.settings)
+        self._is_signed = True
         self.staged = StagedSources()
 
     def __len__(self) -> int:
@@ -149,6 +150,13 @@ class WorkQueue:
         for ref in [ref for ref, item in self._notices.items() if item.since < before]:
             del self._notices[ref]
             self._forwards.discard(ref)
+
+    def note_key(self, is_signed: bool) -> None:
+        """The key is new or gone, so the handler may not have believed what was sent so far."""
+        self._is_signed = is_signed
+        for key, item in self._items.items() if is_signed else ():
+            item.attempts, item.retry_at = 0, NEVER
+            self.index.dirty.add(key)
 
     def note_wall_clock(self, wall: float, now: float) -> None:
         if self._wall.note(wall, now):
@@ -302,7 +310,8 @@ class WorkQueue:
         same = [key for key in alike if source and self._items[key].assessment.source == source]
         is_burst = len(same) < _BURST <= len(alike)
         # Subscribers that asked for every source's events get each under its own subject.
-        if is_burst and not self._settings.forward_all:
+        # An unsigned event loses its consumers, so only its subject can say what has changed.
+        if is_burst and self._is_signed and not self._settings.forward_all:
             return alike, None
         return same or alike[:1], source
 
