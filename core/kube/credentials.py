@@ -35,6 +35,10 @@ class Credentials:
     """Headers for every request. A name may repeat."""
 
 
+class NoKubeconfigError(RollcallError):
+    """Nothing names a cluster. Any other error is about one that is named."""
+
+
 class TokenFile:
     """A bearer token that the kubelet replaces now and then."""
 
@@ -78,7 +82,7 @@ def load(
     if in_pod() and not kubeconfig and not context:
         return _from_service_account(overrides)
     lacking = f"the kubeconfig {wanted} is empty" if paths else f"no kubeconfig at {wanted}"
-    raise RollcallError(f"{lacking}; set KUBECONFIG or pass --kubeconfig")
+    raise NoKubeconfigError(f"{lacking}; set KUBECONFIG or pass --kubeconfig")
 
 
 def _is_file_or_pipe(path: Path) -> bool:
