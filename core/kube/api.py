@@ -19,12 +19,13 @@ from core.base.errors import RollcallError
 from core.base.turns import Turns
 from core.kube import credentials, proxies
 from core.kube.credentials import Credentials
-from core.kube.kinds import Json, Resource, dig
+from core.kube.kinds import Json, Resource, dig, objects_in
 
 FIELD_MANAGER = "rollcall"
 JSON = "application/json"
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -86,7 +87,7 @@ class ApiError(RollcallError):
 
     @property
     def unavailable(self) -> bool:
-        """An API that is not installed answers 404, or 403 when no role names it."""
+        """Asking again soon will not help. Only `Api.is_absent` tells that nothing is there."""
         return self.status in (403, 404)
 
 
@@ -146,6 +147,22 @@ class Api:
                 return None
             raise
 
+    def is_absent(self, resource: Resource, error: ApiError) -> bool:
+        """Whether a list failed only because this optional API is not installed.
+
+        Roles are checked before the path is, so a 403 does not tell. Discovery, which every user
+        may read, does.
+        """
+        if not (resource.optional and error.unavailable):
+            return False
+        if error.status == 404:
+            return True
+        try:
+            found = self._object(self.request("GET", f"/apis/{resource.api_version}"))
+        except ApiError as unanswered:
+            return unanswered.status == 404
+        return all(one.get("name") != resource.plural for one in objects_in(found, "resources"))
+
     def pages(
         self,
         resource: Resource,
@@ -190,9 +207,15 @@ class Api:
         style = JSON_PATCH if isinstance(patch, list) else MERGE_PATCH
         return self._write("PATCH", resource.path(namespace, name), patch, style, dry_run)
 
-    def delete(self, resource: Resource, namespace: str, name: str, uid: str) -> None:
-        """Delete that very object, if it is still there."""
-        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+    def delete(
+        self, resource: Resource, namespace: str, name: str, uid: str, foreground: bool = False
+    ) -> None:
+        """Delete that very object, if it is still there.
+
+        With `foreground` it stays, marked as being deleted, until all that it owns has gone.
+        """
+        policy = "Foreground" if foreground else "Background"
+        options = {"preconditions": {"uid": uid}, "propagationPolicy": policy}
         try:
             self.request("DELETE", resource.path(namespace, name), body=options)
         except ApiError as error:

@@ -1,7 +1,17 @@
-"""Starts a CronJob's Job and replaces a Job: exactly one run for a roll, and no Job lost."""
+"""Starts a CronJob's Job and replaces a Job: exactly one run for a roll, and no Job lost.
+
+A Job's pod template cannot be edited, so a roll deletes the Job and creates it again. Between the
+two, the old pods must stop, which may take minutes, and the handler may die. So the new Job is
+first saved in a *keeper*, a suspended Job that never runs. The exporter announces a keeper for as
+long as it exists, and any handler can finish the replacement from it.
+
+For the Job `migrate`: create `migrate-rollcall-<hash>`, delete `migrate` in the foreground, wait
+until Kubernetes has removed its pods and then it, create `migrate`, and delete the keeper.
+"""
 
 import contextlib
 import copy
+import time
 from collections.abc import Iterator
 
 import msgspec
@@ -9,21 +19,28 @@ import msgspec
 from core.base.errors import RollcallError
 from core.base.logs import log
 from core.kube import kinds
-from core.kube.api import FIELD_MANAGER, METADATA_LIST, Api, ApiError
+from core.kube.api import FIELD_MANAGER, METADATA, METADATA_LIST, Api, ApiError
 from core.kube.kinds import Json, dig, objects_in, strings_in
 from core.model import record
 from core.model.record import Record
-from core.model.sources import short_hash
+from core.model.sources import SourceRef, short_hash
 from core.model.workload import REPLACEMENT, REPLACES, run_name
+from handler.read.compare import SourceChange
 
 RUN_FOR = "rollcall/run-for"
 """A label on a CronJob's Job: the roll and the versions of the sources that it was started for."""
 
+# Long enough for a Job with no running pod to go, so that the same request starts the new run.
+_DELETION_SECONDS = 5
 _GENERATED_LABELS = {
     prefix + name
     for prefix in ("", "batch.kubernetes.io/")
     for name in ("controller-uid", "job-name")
 }
+
+
+class StillStoppingError(RollcallError):
+    """The old run's pods have not gone yet. This is a wait, and nothing has failed."""
 
 
 class _Kept(msgspec.Struct, omit_defaults=True):
@@ -59,11 +76,7 @@ def start(api: Api, cron_job: Json, template: Json, written: Record, roll_id: st
 
 
 def replace(api: Api, job: Json, template: Json, written: Record) -> Json | None:
-    """Returns the new Job, or None when another handler made it.
-
-    Between the delete and the create, the replacement is kept in a suspended Job that never runs.
-    The exporter announces such a Job for as long as it exists, so a crash here loses nothing.
-    """
+    """Returns the new Job, or None when another handler made it."""
     name, namespace, uid = (job["metadata"][field] for field in ("name", "namespace", "uid"))
     new = _replacement(job, template, written)
     with _unless_it_exists():  # the name is checked last, after validation and admission
@@ -100,7 +113,7 @@ def finish_replacing(api: Api, keeper: Json) -> Json | None:
     template = {"metadata": dig(kept.spec, "template", "metadata")}
     template["spec"] = keeper["spec"]["template"]["spec"]
     job = {"metadata": kept.metadata | {"name": name}, "spec": kept.spec | {"template": template}}
-    api.delete(kinds.JOB, namespace, name, kept.uid)
+    _delete_with_pods(api, namespace, name, kept.uid)
     created = None
     with _unless_it_exists():
         created = api.create(kinds.JOB, namespace, job)
@@ -111,6 +124,36 @@ def finish_replacing(api: Api, keeper: Json) -> Json | None:
         _hand_back(api, new, kept.managers)
     api.delete(kinds.JOB, namespace, metadata["name"], metadata["uid"])
     return created
+
+
+def changes_behind(job: Json) -> tuple[SourceChange, ...]:
+    """What a replacement was made for, as the record that it was created with has it."""
+    metadata = job["metadata"]
+    written = record.read(dig(metadata, "annotations", record.ANNOTATION), metadata["uid"])
+    if not (written and (roll := written.roll)):
+        return ()
+    return tuple(
+        SourceChange(ref, verb, roll.keys.get(label, ()))
+        for label, verb in roll.sources.items()
+        if (ref := SourceRef.from_label(label, metadata["namespace"]))
+    )
+
+
+def _delete_with_pods(api: Api, namespace: str, name: str, uid: str) -> None:
+    """In the foreground, the Job keeps its name until its pods have gone.
+
+    So not even a deploy tool that misses the Job can start a second run beside the first.
+    """
+    api.delete(kinds.JOB, namespace, name, uid, foreground=True)
+    deadline, pause = time.monotonic() + _DELETION_SECONDS, 0.02
+    while True:
+        old = dig(api.get(kinds.JOB, namespace, name, METADATA), "metadata") or {}
+        if old.get("uid") != uid or "foregroundDeletion" not in old.get("finalizers", ()):
+            return
+        if time.monotonic() > deadline:
+            raise StillStoppingError(f"the new run starts once the pods of job/{name} have stopped")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.25)
 
 
 def _managers(job: Json) -> list[Json]:

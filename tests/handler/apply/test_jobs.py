@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support import manifests
 from tests.support.manifests import AUTO
 from tests.support.waiting import wait_for
 
@@ -130,6 +131,27 @@ def test_a_job_with_a_finalizer_is_replaced_once_that_lets_go(ns, pair):
     job.patch({"metadata": {"finalizers": None}})
 
 
+def test_the_new_run_starts_only_once_the_old_pod_has_gone(ns, pair):
+    config = ns.configmap()
+    job = ns.job(uses=[config], annotations=AUTO)
+    job.wait_recorded()
+    (pod,) = wait_for(lambda: job.owned("Pod"))
+    pod = pod["metadata"]["name"]
+    # Bound to a node that has no kubelet, it stays Terminating until the test removes it.
+    binding = {"metadata": {"name": pod}, "target": {"name": "slow"}}
+    ns.cluster.request("POST", ns.cluster.path("Pod", pod, ns.name) + "/binding", binding)
+
+    config.edit()
+    pair.handler.wait_log(f"once the pods of job/{job.name} have stopped")
+    assert (runs(job), len(job.pods())) == (0, 1)
+    ns.cluster.delete("Pod", pod, ns.name, gracePeriodSeconds=0)
+
+    wait_runs(pair, job, 1)
+    (event,) = wait_for(lambda: job.events(reason="Reloaded"))
+    assert config.name in event["message"]
+    assert not job.events(type="Warning", source="rollcall")
+
+
 def test_duplicate_and_concurrent_events_start_one_run(ns, pair):
     config = ns.configmap()
     workloads = [ns.workload(kind, uses=[config], annotations=AUTO) for kind in ("CronJob", "Job")]
@@ -152,6 +174,20 @@ def test_what_is_never_run(ns, pair):
     parent = ns.cronjob(uses=[config], spec=inherits)
     owned = ns.track("Job", "owned")
     ns.kubectl("create", "job", "owned", f"--from=cronjob/{parent.name}")
+    # KEDA copies a ScaledJob's annotations to its Jobs. One of them has finished, and one runs.
+    ns.cluster.install_crd("keda.sh/v1alpha1", "ScaledJob")
+    owner = {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledJob"}
+    uid = ns.create(owner | {"metadata": {"name": "queue"}}).get()["metadata"]["uid"]
+    for completions in (0, 1):
+        spec = {"completions": completions}
+        job = manifests.workload("Job", f"queue-{completions}", uses=[config], spec=spec)
+        job["metadata"]["annotations"] = AUTO
+        job["metadata"]["ownerReferences"] = [
+            owner | {"name": "queue", "uid": uid, "controller": True}
+        ]
+        not_asked.append(ns.track("Job", job["metadata"]["name"]))
+        ns.create(job)
+    wait_for(lambda: not_asked[-2].get()["status"].get("completionTime"))
     deployment = ns.deployment(uses=[config])
     before = suspended.wait_recorded()
     deployment.wait_recorded()
@@ -163,7 +199,8 @@ def test_what_is_never_run(ns, pair):
     assert pair.handler.announce(config).status == 204
 
     assert AUTO.items() <= owned.annotations.items()
-    assert [runs(workload) for workload in (suspended, owned, *not_asked)] == [0, 0, 0, 0]
+    assert [runs(workload) for workload in (suspended, owned, *not_asked)] == [0] * 6
+    assert not any(job.record for job in not_asked[-2:])
 
 
 @pytest.mark.parametrize("policy", ["Forbid", "Replace"])
