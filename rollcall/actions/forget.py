@@ -4,19 +4,21 @@ import contextlib
 import time
 
 import click
+from click.core import ParameterSource
 
 from core.base.errors import RollcallError
 from core.kube import kinds
-from core.kube.api import METADATA_LIST
-from core.kube.kinds import Json, dig
+from core.kube.api import METADATA, METADATA_LIST, Api, ApiError
+from core.kube.kinds import Json, Kind, dig
 from core.model import history, record, workload
+from core.pacing import namespaces
 from exporter import meta_info
 from handler.apply.write import WouldRollError, patch_record
 from handler.plan.decision import Decision
 from handler.read.reader import Live
 from rollcall import flags, terminal
 from rollcall.actions import writing
-from rollcall.views import session
+from rollcall.views import installation, session
 from rollcall.views.survey import Survey
 
 _REVISIONS = kinds.CONTROLLER_REVISIONS
@@ -43,7 +45,9 @@ def forget(
     Pass the --workload-kind flags that the installation had, if any.
     """
     survey, namespace = session.begin(ctx, home, namespace, all_namespaces, writes=True)
-    _check_uninstalled(survey, namespace)
+    # In a pod, POD_NAMESPACE is the caller's own, and says nothing about where Rollcall runs.
+    is_typed = ctx.get_parameter_source("home") == ParameterSource.COMMANDLINE
+    _check_uninstalled(survey.api, home if is_typed else None, namespace)
     recorded = _recorded(survey, namespace)
     query = {"labelSelector": history.LABEL}
     revisions = [
@@ -73,16 +77,44 @@ def forget(
 flags.add_to(forget, hidden=True)
 
 
-def _check_uninstalled(survey: Survey, namespace: str) -> None:
-    """A running Rollcall would put the records back, but not the history."""
-    found = survey.installation
-    if namespace:
-        survey.namespace(namespace)  # which must exist
-    if found.published is not None and not (namespace and survey.out_of_scope(namespace)):
+def _check_uninstalled(api: Api, home: str | None, namespace: str) -> None:
+    """A running Rollcall would put the records back, but not the kept contents."""
+    found, refusal = installation.search(api, home, namespace)
+    found_namespace = _namespace(api, namespace) if namespace else None
+    for published in found:
+        (one,) = installation.usable([published], {})
+        if namespace and not one.settings.covers(namespace):
+            continue
+        if found_namespace and not namespaces.project(found_namespace, one.settings).selected:
+            continue
         raise RollcallError(
-            f"Rollcall is still installed in {found.namespace}. Uninstall it first; if it is gone, "
+            f"Rollcall is still installed in {one.namespace}. Uninstall it first; if it is gone, "
             f"delete the ConfigMap {meta_info.NAME} there"
         )
+    if refusal:
+        raise RollcallError(f"nothing was changed. Rollcall may still be installed, but {refusal}")
+
+
+def _namespace(api: Api, name: str) -> Json | None:
+    """None if it may not be read."""
+    try:
+        found = api.get(kinds.NAMESPACES, "", name, METADATA)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+    if found is None:
+        raise RollcallError(f"there is no namespace {name}")
+    return found
+
+
+def _listed(api: Api, kind: Kind, namespace: str) -> list[Json]:
+    try:
+        return list(api.items(kind, namespace))
+    except ApiError as error:
+        if not api.is_absent(kind, error):
+            raise
+        return []
 
 
 def _recorded(survey: Survey, namespace: str) -> list[Live]:
@@ -90,7 +122,7 @@ def _recorded(survey: Survey, namespace: str) -> list[Live]:
     return [
         Live(workload.project(kind, found, survey.settings), found)
         for kind in (*kinds.BUILT_IN, *survey.settings.workload_kind)
-        for found in survey.listed(kind, namespace)
+        for found in _listed(survey.api, kind, namespace)
         if dig(found, "metadata", "annotations", record.ANNOTATION) is not None
     ]
 

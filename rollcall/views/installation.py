@@ -1,7 +1,16 @@
-"""Finds the installed Rollcall's settings, so that the views judge as it does."""
+"""Finds the installed Rollcall's settings, so that the views judge as it does.
 
+The exporter publishes them in a ConfigMap, but any tenant can make a ConfigMap of that name. So a
+plain copy is passed over, since it names another namespace as its own. Of several that remain,
+those count whose namespace has a service account with a role where the caller is looking: no other
+tenant can grant that. A caller who may not read role bindings gets the oldest, since no copy is
+older than its original, and is told of the others.
+"""
+
+import contextlib
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import msgspec
 
@@ -9,13 +18,15 @@ from core.base.errors import RollcallError
 from core.config.settings import Settings
 from core.kube import kinds
 from core.kube.api import Api, ApiError
-from core.kube.kinds import Json, strings_in
+from core.kube.kinds import Json, Resource, objects_in, strings_in
 from exporter import meta_info
 from rollcall import flags
 from rollcall.flag_table import FLAGS
 from rollcall.flags import Given
 
 _CONFIG_MAPS = kinds.SOURCES[kinds.CONFIGMAP]
+_ROLE_BINDINGS = Resource("RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings")
+_CLUSTER_BINDINGS = replace(_ROLE_BINDINGS, kind="ClusterRoleBinding", plural="clusterrolebindings")
 _USUAL_NAMESPACES = ("rollcall", "rollcall-system")
 _PUBLIC = {flag.target: flag for flag in FLAGS if not flag.private}
 
@@ -30,6 +41,8 @@ class Installation:
     missing: str = ""
     """Why nothing published was found."""
     only_calls_webhook: bool = False
+    doubt: str = ""
+    """Why these may not be the installed settings."""
 
     def describe(self) -> str:
         if self.published is None:
@@ -49,63 +62,114 @@ class Installation:
         }
 
 
+class Search(NamedTuple):
+    found: list[Json]
+    """The ConfigMaps that installations have published."""
+    refusal: str = ""
+    """What the caller may not read. If there is any, finding none proves nothing."""
+
+
 def find(api: Api, given: Given, home: str | None, namespace: str) -> Installation:
     """`home` is Rollcall's namespace, if known. `namespace` is the one asked about, or empty."""
-    found, missing = _in_namespace(api, home) if home else _anywhere(api, namespace)
-    candidates = [_installation(one, given) for one in found]
-    if len(candidates) > 1 and namespace:
+    found, refusal = search(api, home, namespace)
+    bound = _bound_in(api, namespace) if len(found) > 1 else set()
+    found = [one for one in found if one["metadata"]["namespace"] in (bound or ())] or found
+    candidates = usable(found, given)
+    if namespace:
         candidates = [one for one in candidates if one.settings.covers(namespace)] or candidates
     if len(candidates) > 1:
         homes = ", ".join(one.namespace for one in candidates)
-        raise RollcallError(f"Rollcall is installed in {homes}; choose with --rollcall-namespace")
+        choose = f"Rollcall is installed in {homes}; choose with --rollcall-namespace"
+        if bound is not None:
+            raise RollcallError(choose)
+        return replace(candidates[0], doubt=f"the oldest installation is assumed. {choose}")
     if candidates:
         return candidates[0]
     settings = flags.settings_from(given)
     return Installation(
-        settings, home or api.own_namespace, None, given, missing, bool(settings.webhook_url)
+        settings=settings,
+        namespace=home or api.own_namespace,
+        published=None,
+        overrides=given,
+        missing=refusal or f"no Rollcall publishes its own in {home or 'this cluster'}",
+        only_calls_webhook=bool(settings.webhook_url),
+        doubt=refusal and f"the default settings are assumed, since {refusal}",
     )
 
 
-def _in_namespace(api: Api, home: str) -> tuple[list[Json], str]:
+def search(api: Api, home: str | None, namespace: str) -> Search:
+    if home:
+        return _in_namespace(api, home)
+    query = {"labelSelector": meta_info.LABEL, "fieldSelector": f"metadata.name={meta_info.NAME}"}
+    try:
+        return Search([one for one in api.items(_CONFIG_MAPS, "", query) if _is_live(api, one)])
+    except ApiError as error:
+        if error.status != 403:
+            raise
+    likely = dict.fromkeys(filter(None, (namespace, api.own_namespace, *_USUAL_NAMESPACES)))
+    return Search(
+        [found for one in likely for found in _in_namespace(api, one).found],
+        "you may not search for Rollcall's ConfigMap; try --rollcall-namespace",
+    )
+
+
+def usable(found: list[Json], given: Given) -> list[Installation]:
+    """Oldest first. One that cannot be read is an error only if there is no other."""
+    installations, failure = [], None
+    for one in sorted(found, key=lambda one: one["metadata"]["creationTimestamp"]):
+        try:
+            installations.append(_installation(one, given))
+        except RollcallError as error:
+            failure = failure or error
+    if failure and not installations:
+        raise failure
+    return installations
+
+
+def _in_namespace(api: Api, home: str) -> Search:
     try:
         found = api.get(_CONFIG_MAPS, home, meta_info.NAME)
     except ApiError as error:
         if error.status != 403:
             raise
-        return [], f"you may not read the ConfigMap {home}/{meta_info.NAME}"
-    return (
-        [found] if found and _is_installed(api, found) else [],
-        f"no Rollcall publishes its own in {home}",
-    )
+        return Search([], f"you may not read the ConfigMap {home}/{meta_info.NAME}")
+    return Search([found] if found and _is_live(api, found) else [])
 
 
-def _anywhere(api: Api, namespace: str) -> tuple[list[Json], str]:
-    query = {"labelSelector": meta_info.LABEL, "fieldSelector": f"metadata.name={meta_info.NAME}"}
+def _is_live(api: Api, found: Json) -> bool:
+    """Not Reloader's ConfigMap of the same name, a copy, or one that has outlived its exporter."""
+    data, home = strings_in(found, "data"), found["metadata"]["namespace"]
+    exporter: dict[str, str] = {}
+    with contextlib.suppress(msgspec.DecodeError, RecursionError):
+        exporter = strings_in(msgspec.json.decode(data.get("deploymentInfo", "{}")))
+    if flags.PUBLISHED_FLAGS not in data or exporter.get("namespace", home) != home:
+        return False
+    if objects_in(found, "metadata", "ownerReferences") or not exporter.get("name"):
+        return True
     try:
-        listed = [one for one in api.items(_CONFIG_MAPS, "", query) if _is_installed(api, one)]
+        return bool(api.get(kinds.DEPLOYMENT, home, exporter["name"]))
+    except ApiError:  # not known to be gone
+        return True
+
+
+def _bound_in(api: Api, namespace: str) -> set[str] | None:
+    """The namespaces whose service accounts have a role there. None if that may not be read.
+
+    When all namespaces are asked about, a role in the account's own is not enough.
+    """
+    try:
+        bindings = [*api.items(_CLUSTER_BINDINGS, ""), *api.items(_ROLE_BINDINGS, namespace)]
     except ApiError as error:
         if error.status != 403:
             raise
-        likely = dict.fromkeys(filter(None, (namespace, api.own_namespace, *_USUAL_NAMESPACES)))
-        listed = [found for home in likely for found in _in_namespace(api, home)[0]]
-        return listed, "you may not search for Rollcall's; try --rollcall-namespace"
-    return listed, "no Rollcall in this cluster publishes its own"
-
-
-def _is_installed(api: Api, found: Json) -> bool:
-    """Reloader has a ConfigMap of the same name, and one that nothing owns outlives Rollcall."""
-    data = strings_in(found, "data")
-    if flags.PUBLISHED_FLAGS not in data:
-        return False
-    if kinds.objects_in(found, "metadata", "ownerReferences"):
-        return True
-    try:
-        name = kinds.dig(msgspec.json.decode(data.get("deploymentInfo", "{}")), "name")
-        return not name or bool(
-            api.get(kinds.DEPLOYMENT, found["metadata"]["namespace"], str(name))
-        )
-    except (ApiError, msgspec.DecodeError):  # not known to be gone
-        return True
+        return None
+    return {
+        subject["namespace"]
+        for binding in bindings
+        for subject in objects_in(binding, "subjects")
+        if "namespace" in subject
+        and (namespace or subject["namespace"] != binding["metadata"].get("namespace"))
+    }
 
 
 def _installation(found: Json, given: Given) -> Installation:
@@ -117,7 +181,7 @@ def _installation(found: Json, given: Given) -> Installation:
         published = {name: texts for name, texts in listed.items() if name in _PUBLIC and texts}
         flags.settings_from(published, rules)
         options = msgspec.json.decode(data.get("reloaderOptions", "{}"))
-    except (msgspec.DecodeError, RollcallError) as error:
+    except (msgspec.DecodeError, RecursionError, RollcallError) as error:
         raise RollcallError(f"cannot use the ConfigMap {home}/{meta_info.NAME}: {error}") from None
     settings = flags.settings_from({**published, **given}, rules)
     calls = bool(settings.webhook_url or kinds.dig(options, "webhookUrl"))
