@@ -7,22 +7,24 @@ the API server bound the pod.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from core.base import values
 from core.kube import kinds
 from core.kube.kinds import Json, dig, objects_in, strings_in
 from core.model.sources import short_uid
+from core.model.troubles import Sort, Trouble, containers_of, restarts_of, trouble_of
 from core.model.workload import Workload
 
 CLOCK_SLACK = 10.0
 """Covers clocks that disagree, and a kubelet whose copy of a source lags behind."""
 HASH_LABELS = ("pod-template-hash", "rollouts-pod-template-hash")
 
-_RESTARTS_THAT_FAIL = 2
-_BAD_CONFIG = "CreateContainerConfigError"
-_STARTING = ("", "ContainerCreating", "PodInitializing")
+_STEPS = ("PodReadyToStartContainers", "Initialized")
+# A waiting container has no time of its own, so its trouble dates from the last write of the pod's
+# status. This bounds that, for a runtime that words its error anew at each try.
+_LONGEST_SETTLING = 60
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,10 @@ class Pod:
     """Of a Terminating pod: when its grace period is over."""
     annotations: Mapping[str, str] = field(default_factory=dict, hash=False)
     """Those under `rollcall/`."""
-    problem: str = ""
-    """Why it is not ready."""
-    has_failed: bool = False
+    trouble: Trouble = Trouble()  # noqa: RUF009 - frozen
+    """Why it is not Ready."""
+    troubled_at: float = 0.0
+    """The trouble has lasted at least since then."""
     object: Json = field(default_factory=dict, repr=False, compare=False)
 
     @property
@@ -56,21 +59,32 @@ class Pod:
     def started(self) -> float:
         return self.started_at if self.has_started else 0.0
 
+    @property
+    def has_failed(self) -> bool:
+        return self.trouble.sort >= Sort.CRASHED
+
+    @property
+    def was_never_ready(self) -> bool:
+        """Times are whole seconds."""
+        is_unchanged = not self.has_started or self.ready_changed <= self.first_started_at + 1
+        return not self.ready and is_unchanged
+
+    def is_lost(self, now: float) -> bool:
+        """It is Terminating past its grace period, as on a node that does not answer."""
+        return self.deleted_at is not None and now > self.deleted_at + CLOCK_SLACK
+
 
 def project(found: Json) -> Pod:
     metadata = found["metadata"]
-    containers = [
-        *objects_in(found, "status", "initContainerStatuses"),
-        *objects_in(found, "status", "containerStatuses"),
-    ]
+    containers = containers_of(found)
     created = values.timestamp(metadata.get("creationTimestamp"))
     scheduled, server_time = _clock(found, created)
     starts = [server_time(moment) for container in containers for moment in _starts(container)]
-    has_hidden_starts = any(len(_starts(c)) <= _restarts(c) > 0 for c in containers)
+    has_hidden_starts = any(len(_starts(c)) <= restarts_of(c) > 0 for c in containers)
     readiness = kinds.condition(found, "Ready")
     ready = readiness.get("status") == "True"
-    unready = [] if ready else [c for c in containers if not c.get("ready")]
-    worst = max(unready, key=lambda c: (_has_failed(c), _reason(c) not in _STARTING), default=None)
+    steps = (kinds.condition(found, name).get("lastTransitionTime") for name in _STEPS)
+    set_up = max(server_time(values.timestamp(moment)) for moment in steps)
     deletion = metadata.get("deletionTimestamp")
     annotations = strings_in(metadata, "annotations").items()
     return Pod(
@@ -82,11 +96,11 @@ def project(found: Json) -> Pod:
         has_started=bool(starts) or has_hidden_starts,
         ready=ready,
         ready_changed=server_time(values.timestamp(readiness.get("lastTransitionTime"))),
-        restarts=sum(map(_restarts, containers)),
+        restarts=sum(map(restarts_of, containers)),
         deleted_at=values.timestamp(deletion) if deletion else None,
         annotations={name: text for name, text in annotations if name.startswith("rollcall/")},
-        problem="" if ready else f"pod {metadata['name']}{_problem(found, worst)}",
-        has_failed=worst is not None and _has_failed(worst),
+        trouble=Trouble() if ready else trouble_of(found),
+        troubled_at=min(_reported_at(found) or set_up, set_up + _LONGEST_SETTLING),
         object=found,
     )
 
@@ -103,8 +117,17 @@ def selector_query(selector: object) -> dict[str, str]:
 
 def belongs_to(workload: Workload, found: Json) -> bool:
     """For a pod that the workload's selector matches, as another workload's may too."""
-    if dig(found, "status", "phase") in ("Succeeded", "Failed"):
-        return False
+    has_ended = dig(found, "status", "phase") in ("Succeeded", "Failed")
+    return not has_ended and _is_owned(workload, found)
+
+
+def failed_among(workload: Workload, selected: Iterable[Json]) -> list[Pod]:
+    """Its pods in the phase Failed, which a ReplicaSet leaves behind as it makes others."""
+    failed = (found for found in selected if dig(found, "status", "phase") == "Failed")
+    return [project(found) for found in failed if _is_owned(workload, found)]
+
+
+def _is_owned(workload: Workload, found: Json) -> bool:
     owners = objects_in(found, "metadata", "ownerReferences")
     if workload.kind.pod_label or any(owner.get("uid") == workload.uid for owner in owners):
         return True
@@ -119,8 +142,7 @@ def belongs_to(workload: Workload, found: Json) -> bool:
 def _clock(pod: Json, created: float) -> tuple[float, Callable[[float], float]]:
     """When it was scheduled, and what turns a time of its node's into the API server's."""
     writes = objects_in(pod, "metadata", "managedFields")
-    reports = (values.timestamp(w.get("time")) for w in writes if w.get("subresource") == "status")
-    reported = max(reports, default=0.0) or math.inf
+    reported = _reported_at(pod) or math.inf
     binding = kinds.condition(pod, "PodScheduled")
     # A pod that names its node is never bound, so that condition is then the kubelet's own.
     names_node = any(dig(w, "fieldsV1", "f:spec", "f:nodeName") is not None for w in writes)
@@ -142,33 +164,8 @@ def _starts(container: Json) -> set[float]:
     return {moment for moment in moments if moment > 0}
 
 
-def _restarts(container: Json) -> int:
-    count: int = container.get("restartCount", 0)
-    return count
-
-
-def _has_failed(container: Json) -> bool:
-    restarts: int = container.get("restartCount", 0)
-    return restarts >= _RESTARTS_THAT_FAIL or _reason(container) == _BAD_CONFIG
-
-
-def _reason(container: Json) -> str:
-    state = dig(container, "state", "waiting") or dig(container, "state", "terminated")
-    return values.reason(dig(state, "reason"))
-
-
-def _problem(pod: Json, container: Json | None) -> str:
-    scheduled = kinds.condition(pod, "PodScheduled")
-    if scheduled.get("status") == "False":
-        return f" cannot be scheduled ({values.reason(scheduled.get('reason')) or 'no reason'})"
-    if container is None:
-        return " is not ready"
-    exited = dig(container, "state", "terminated") or dig(container, "lastState", "terminated")
-    facts = [_reason(container) or "running but not ready"]
-    if exited:
-        why = values.reason(exited.get("reason"))
-        facts += [why] if why not in (*facts, "", "Error") else []
-        facts.append(f"exit code {exited.get('exitCode')}")
-    if restarts := container.get("restartCount"):
-        facts.append(f"{restarts} restart{'s' * (restarts > 1)}")
-    return f", container {container.get('name')}: {', '.join(facts)}"
+def _reported_at(pod: Json) -> float:
+    """When its status was last written. 0 if the API server does not say."""
+    writes = objects_in(pod, "metadata", "managedFields")
+    reports = (values.timestamp(w.get("time")) for w in writes if w.get("subresource") == "status")
+    return max(reports, default=0.0)

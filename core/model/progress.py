@@ -1,5 +1,7 @@
 """How far a workload's own controller has got, read from its status."""
 
+import contextlib
+import re
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -7,12 +9,24 @@ from core.base import memory, values
 from core.kube import kinds
 from core.kube.kinds import Json, Kind, condition, dig, objects_in
 
+DEADLINE = "rollcall/deadline"
+DEGRADED = "the Rollout is degraded"
+
 _DEFAULT_DEADLINE = 600
+_KNATIVE_DEADLINE = "serving.knative.dev/progress-deadline"
 # How the Progressing condition ends. The second of each is a DeploymentConfig's.
 _SUCCESSES = ("NewReplicaSetAvailable", "NewReplicationControllerAvailable")
+_PAST_DEADLINE = "past its progress deadline"
 _FAILURES = {
-    "ProgressDeadlineExceeded": "past its progress deadline",
+    "ProgressDeadlineExceeded": _PAST_DEADLINE,
     "RolloutCancelled": "its rollout was cancelled",
+}
+# Who refused a pod. Only the name is copied from the message, which may quote anything.
+_REFUSERS = {
+    re.compile(r"(?:exceeded|failed) quota: ([-.\w]{1,253})"): "the quota {}",
+    re.compile(r'(?:admission|calling) webhook "([-.\w]{1,253})"'): "the admission webhook {}",
+    re.compile(r"ValidatingAdmissionPolicy '([-.\w]{1,253})'"): "the admission policy {}",
+    re.compile(r'violates PodSecurity "([-.:\w]{1,40})"'): "Pod Security admission ({})",
 }
 
 
@@ -22,6 +36,7 @@ class Progress(NamedTuple):
     detail: str = ""
     healthy: bool = False
     moved_at: float = 0.0
+    """When its rollout last got further, or a CronJob last ran well."""
     deadline_seconds: float = _DEFAULT_DEADLINE
     wanted: int = 1
     is_available: bool = True
@@ -35,6 +50,11 @@ class Progress(NamedTuple):
     is_at_pause: bool = False
     has_own_deadline: bool = False
     """Its controller says when a rollout has failed."""
+    may_go_on: bool = False
+    """It is `failed` by a condition that shows any passing trouble of a pod."""
+    refusal: str = ""
+    """Why its controller cannot create a pod."""
+    min_ready: int = 0
 
     @property
     def needs_a_person(self) -> bool:
@@ -51,9 +71,23 @@ UNOBSERVED = Progress("rolling", "its controller has not seen the change yet", i
 
 
 def progress_of(kind: Kind, found: Json) -> Progress:
-    deadline = _number(found, "spec", "progressDeadlineSeconds") or _DEFAULT_DEADLINE
-    progress = _READERS.get(kind, _custom)(found)
-    return memory.shared(progress._replace(deadline_seconds=deadline, wanted=desired_pods(found)))
+    progress, template = _READERS.get(kind, _custom)(found), dig(found, *kind.template)
+    if deadline := _duration(DEADLINE, found, template):
+        progress = progress._replace(has_own_deadline=False)
+        if progress.detail.startswith(_PAST_DEADLINE):
+            progress = progress._replace(phase="rolling")
+    elif not kind.runs_jobs:
+        deadline = _usual_deadline(found, template)
+    if (failure := condition(found, "ReplicaFailure")).get("reason") == "FailedCreate":
+        refusal = _refusal(failure) or "the API server refuses its new pods (FailedCreate)"
+        progress = progress._replace(refusal=refusal if failure.get("status") == "True" else "")
+    return memory.shared(
+        progress._replace(
+            deadline_seconds=deadline or _DEFAULT_DEADLINE,
+            wanted=desired_pods(found),
+            min_ready=_number(found, "spec", "minReadySeconds"),
+        )
+    )
 
 
 def desired_pods(found: Json) -> int:
@@ -68,6 +102,46 @@ def job_finished(job: Json) -> bool:
 def _number(found: Any, *path: str, default: int = 0) -> int:
     text = str(dig(found, *path))  # Argo writes its observedGeneration as a string
     return int(text) if text.isdecimal() and len(text) < 20 else default
+
+
+def _duration(annotation: str, *holders: Any) -> float:
+    """0 if it is missing or malformed, which `policy_of` reports."""
+    texts = (dig(holder, "metadata", "annotations", annotation) for holder in holders)
+    if (text := next((one for one in texts if one is not None), None)) is not None:
+        with contextlib.suppress(ValueError):
+            return values.duration(str(text))
+    return 0
+
+
+def _usual_deadline(found: Json, template: Any) -> float:
+    own = _number(found, "spec", "progressDeadlineSeconds")
+    if deadline := own or _duration(_KNATIVE_DEADLINE, template):
+        return deadline
+    spec = dig(template, "spec")
+    # Sidecars start one after the other, and the containers together.
+    sidecars = sum(map(_startup_seconds, objects_in(spec, "initContainers")))
+    containers = max(map(_startup_seconds, objects_in(spec, "containers")), default=0)
+    grace = _number(spec, "terminationGracePeriodSeconds")
+    ready_for = _number(found, "spec", "minReadySeconds")
+    return _DEFAULT_DEADLINE + sidecars + containers + grace + ready_for
+
+
+def _startup_seconds(container: Json) -> int:
+    """How long its probes let it take, with their defaults in Kubernetes."""
+    seconds = _number(container, "readinessProbe", "initialDelaySeconds")
+    if probe := container.get("startupProbe"):
+        period = _number(probe, "periodSeconds") or 10
+        tries = _number(probe, "failureThreshold") or 3
+        seconds = max(seconds, _number(probe, "initialDelaySeconds") + period * tries)
+    return seconds
+
+
+def _refusal(said: Json) -> str:
+    message = str(said.get("message"))
+    for pattern, who in _REFUSERS.items():
+        if named := pattern.search(message):
+            return f"{who.format(named[1])} refuses its new pods"
+    return ""
 
 
 def _observed(found: Json) -> bool:
@@ -143,11 +217,16 @@ def _daemon_set(found: Json) -> Progress:
 
 
 def _job(found: Json) -> Progress:
-    if condition(found, "Failed").get("status") == "True":
-        return Progress("failed", "the Job failed")
+    if (failed := condition(found, "Failed")).get("status") == "True":
+        reason = values.reason(failed.get("reason"))
+        return Progress("failed", "the Job failed" + (f" ({reason})" if reason else ""))
     if condition(found, "Complete").get("status") == "True":
         return _DONE
     return Progress("rolling", "the Job has not finished")
+
+
+def _cron_job(found: Json) -> Progress:
+    return _DONE._replace(moved_at=values.timestamp(dig(found, "status", "lastSuccessfulTime")))
 
 
 def _rollout(found: Json) -> Progress:
@@ -163,10 +242,17 @@ def _rollout_phase(found: Json) -> Progress:
     if not _observed(found):
         return UNOBSERVED
     phase = dig(found, "status", "phase")
-    if phase == "Degraded":
-        return Progress("failed", "the Rollout is degraded")
     restart = values.timestamp(dig(found, "spec", "restartAt"))
-    if phase == "Healthy" and restart <= values.timestamp(dig(found, "status", "restartedAt")):
+    has_restarted = restart <= values.timestamp(dig(found, "status", "restartedAt"))
+    if phase == "Degraded":
+        # An aborted Rollout stays Degraded while it serves from its stable pods, and restarts them.
+        aborted_at = values.timestamp(dig(found, "status", "abortedAt"))
+        if not (dig(found, "status", "abort") and restart and aborted_at <= restart):
+            return Progress("failed", DEGRADED)
+        if has_restarted and _number(found, "status", "availableReplicas") >= desired_pods(found):
+            return _DONE
+        return Progress("rolling", "its stable pods are being restarted")
+    if phase == "Healthy" and has_restarted:
         return _DONE
     if dig(found, "spec", "paused"):
         return Progress("stale", "it is paused")
@@ -191,8 +277,15 @@ def _custom(found: Json) -> Progress:
         return _DONE
     detail = f"its Ready condition is {ready['status']}"
     detail += f" ({reason})" if (reason := values.reason(ready.get("reason"))) else ""
+    # Knative passes on what the scheduler or the API server says of a pod.
+    refusal = _refusal(ready)
+    is_blocked = refusal or "nodes are available" in str(ready.get("message"))
     return Progress(
-        "failed" if ready["status"] == "False" else "rolling", detail, is_available=False
+        "failed" if ready["status"] == "False" and not is_blocked else "rolling",
+        detail,
+        is_available=False,
+        may_go_on=True,
+        refusal=refusal,
     )
 
 
@@ -202,5 +295,6 @@ _READERS: dict[Kind, Callable[[Json], Progress]] = {
     kinds.STATEFUL_SET: _stateful_set,
     kinds.DAEMON_SET: _daemon_set,
     kinds.JOB: _job,
+    kinds.CRON_JOB: _cron_job,
     kinds.ROLLOUT: _rollout,
 }

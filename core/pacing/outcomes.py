@@ -1,26 +1,41 @@
-"""How a roll ends: what its workload's status and its new pods show."""
+"""How a roll is going, and whose doing it is if it fails.
 
-import itertools
+A roll is open until its pods have been available for the healthy period, or have failed. The
+handler asks with the pods, and writes the answer into the record. The exporter asks with the pods
+unknown: it wakes the handler when its answer differs from the record, and for each look.
+
+For example, a quota refuses the new pod. The exporter sees that in the Deployment's status, and the
+handler notes it as the open roll's cause. The quota is raised, and the pod crashes. At the next
+look the roll is `failed` by the content's doing, unless the workload was broken before the change.
+"""
+
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from core.config.settings import Settings
 from core.following.markers import value_in
+from core.kube import kinds
 from core.model import record
 from core.model.pods import CLOCK_SLACK, Pod
-from core.model.record import Record, Roll
-from core.model.workload import Workload
-from core.pacing.facts import UNKNOWN, Facts, Watched
+from core.model.progress import DEGRADED
+from core.model.record import BY_CLUSTER, BY_CONTENT, BY_OTHER, BY_UNKNOWN, Pending, Record, Roll
+from core.model.troubles import Sort
+from core.model.workload import Workload, WorkloadKey, run_name
+from core.pacing import causes, harm, looks, loops
+from core.pacing.causes import Cause
+from core.pacing.facts import UNKNOWN, Facts, Unknown, Watched
 
-# When to look at the pods of a roll that is not healthy, in units of 15 s. Four looks fall in the
-# first minute, since a Broker may lose one, and an app that keeps crashing is Ready at times.
-_LOOKS = (4 / 3, 2, 2.8, 3.6, 6, 10, 18, 26, 34, 42)
-_LATER_LOOKS = 40
-_LOOK_UNIT = 15.0
 # The handler works out again the moment for which the exporter woke it.
 _ROUNDING = 0.01
+# For how long to keep looking at a roll that the cluster failed, whose pods may yet get to run.
+_BLOCKED_FOR = 86400
+# For how long a CronJob's new Job may be missing from the exporter's cache.
+_JOB_LAG = 60
 
 
 class Judgement(NamedTuple):
@@ -37,17 +52,66 @@ def own_roll(workload: Workload, written: Record | None) -> Roll | None:
     if roll is None or roll.outcome == record.SUPERSEDED:
         return None
     is_own = roll.template == workload.template or roll.generation == workload.generation > 0
-    return roll if is_own else None
+    # Nobody can change a Job's template, and its replacement has labels of its own there.
+    return roll if is_own or workload.kind == kinds.JOB else None
 
 
 def has_failed(workload: Workload, written: Record | None) -> bool:
-    """A roll that repairs a failed one counts as failed until it has succeeded."""
+    """Whether its next roll is a repair. One that repairs counts until it has succeeded."""
+    if written is None or workload.kind.runs_jobs:
+        return False
+    if written.pending and written.pending.harm and not harm_of(written):
+        return True
     roll = own_roll(workload, written)
     return roll is not None and (roll.outcome == record.FAILED or (roll.repairs and roll.is_open))
 
 
+def harm_of(written: Record | None) -> str:
+    """What the live content has done to a workload that still waits for its roll."""
+    pending = written.pending if written else None
+    return pending.harm if pending and pending.harmed_at >= pending.last else ""
+
+
+def doubt_of(workload: Workload, written: Record) -> str:
+    """Whose doing it would be if pods failed on the change that is owed. Empty: the content's."""
+    pending, last = written.pending, own_roll(workload, written)
+    if pending is None:
+        return ""
+    if last is None or not _is_unproven(workload, last):
+        return pending.doubt
+    if last.sources.keys() <= pending.sources.keys() or last.doubt == BY_OTHER:
+        return _doubt(last)
+    # Its pods also get a change of another source, which they have not shown to be good.
+    is_broken = last.outcome == record.FAILED and last.blame != BY_CLUSTER
+    is_broken = is_broken or pending.doubt == BY_OTHER
+    return BY_OTHER if is_broken and last.sources.keys().isdisjoint(pending.sources) else BY_UNKNOWN
+
+
+def begun(workload: Workload, old: Record, roll: Roll, settings: Settings) -> Roll:
+    """A new roll, with what it takes over from `old`: the record that still owes its change."""
+    if workload.kind.runs_jobs:
+        is_seen = kinds.JOB.slug in settings.workload_kinds
+        return roll if is_seen else replace(roll, outcome=record.STARTED, ended=roll.at)
+    roll = replace(
+        roll,
+        repairs=has_failed(workload, old),
+        doubt=doubt_of(workload, old),
+        interrupts=old.roll is not None and old.roll.outcome != record.SUCCEEDED,
+        loops=old.pending.loops if old.pending else 0,
+    )
+    if not workload.progress.wanted:  # There is no pod to wait for.
+        return replace(roll, outcome=record.SUCCEEDED, ended=roll.at)
+    return roll
+
+
 def is_baking(written: Record) -> bool:
     return any(entry.is_on_trial for entry in written.sources.values())
+
+
+def passes_at(roll: Roll, settings: Settings) -> float:
+    """When the bake of a roll that has succeeded is over, if nothing disturbs it."""
+    calm_at = roll.disturbed_at + settings.healthy_period if roll.disturbed_at else 0
+    return max(roll.ended, calm_at) + roll.bake
 
 
 def new_pods(written: Record, pods: Sequence[Pod]) -> list[Pod]:
@@ -55,116 +119,379 @@ def new_pods(written: Record, pods: Sequence[Pod]) -> list[Pod]:
     roll = written.roll
     if roll is None:
         return []
+    # A deploy's pods are there before Rollcall finds that it carries a change.
+    began = min(roll.at, roll.noticed) if roll.carried else roll.at
     return [
         pod
         for pod in pods
         if not pod.deleting
-        and pod.created >= roll.at - CLOCK_SLACK
+        and pod.created >= began - CLOCK_SLACK
         and pod.uid not in written.evicting
         and (not roll.marker or value_in(pod.object, roll.marker) == roll.marked)
     ]
 
 
 def cause_in(pods: Sequence[Pod]) -> str:
-    worst = max(pods, key=lambda pod: (pod.has_failed, not pod.ready, pod.restarts), default=None)
-    return worst.problem if worst else ""
+    """What is wrong with the worst of these."""
+    worst = max(pods, key=lambda pod: (pod.trouble.sort, pod.restarts), default=None)
+    return worst.trouble.text if worst else ""
+
+
+def cause_of(workload: Workload, written: Record, pods: Sequence[Pod], now: float) -> Cause | None:
+    """What keeps the last roll from being done now. `pods` are all of the workload's."""
+    roll = own_roll(workload, written)
+    if roll is None:
+        return causes.cause_of(workload, pods, now)
+    judged = new_pods(written, pods)
+    # An old pod that restarts gets the new content too, and keeps a StatefulSet from rolling.
+    if not (roll.doubt or roll.repairs or roll.interrupts or any(pod.ready for pod in judged)):
+        old = [pod for pod in pods if pod not in judged]
+        judged += harm.exposed(old, roll.noticed - CLOCK_SLACK)
+    cause = causes.cause_of(workload, pods, now, judged, roll.at)
+    is_refused = any(_is_refused(written, roll, pod) for pod in pods)
+    if is_refused and not (workload.progress.refusal or (cause and cause.fails)):
+        return causes.blocked(roll.cause)
+    return cause
+
+
+def with_refusal(written: Record, pod: Pod, why: str) -> Record:
+    """Notes an eviction that was refused, of which no pod shows a trace."""
+    roll = written.roll
+    if roll is None or not roll.is_open:
+        return written
+    return replace(written, roll=replace(roll, refused=pod.uid, cause=why, blame=BY_CLUSTER))
 
 
 def judge(
     workload: Workload, written: Record, facts: Facts, settings: Settings, now: float
 ) -> Judgement:
     """With the pods unknown, the result is what they would have to confirm."""
-    roll, progress = own_roll(workload, written), workload.progress
+    case = _Case(workload, facts, settings, now)
+    written = _without_evicted(case, written)
+    if written.pending and written.pending.last == now and not workload.kind.runs_jobs:
+        written = replace(written, pending=_just_noticed(case, written, written.pending))
+    of_roll = _judge_roll(case, written)
+    if of_roll.record.pending is None or workload.kind.runs_jobs:
+        return of_roll
+    of_wait = _judge_wait(case, of_roll.record, of_roll.record.pending)
+    return Judgement(
+        of_wait.record,
+        _first(of_roll.due_at, of_wait.due_at),
+        _first(of_roll.look_at, of_wait.look_at),
+    )
+
+
+@dataclass(frozen=True)
+class _Case:
+    workload: Workload
+    facts: Facts
+    settings: Settings
+    now: float
+
+    @cached_property
+    def watched(self) -> Watched:
+        return self.facts.watched()
+
+    def is_past(self, moment: float) -> bool:
+        return self.now >= moment - _ROUNDING
+
+    def healthy_at(self, since: float, pods: Sequence[Pod]) -> float:
+        """When a workload that is healthy now will have been so for the healthy period."""
+        moments = (max(pod.ready_changed, pod.started_at) for pod in pods)
+        return max(since, self.watched.since, *moments) + self.settings.healthy_period
+
+    def next_look(self, start: float, lasting: float = math.inf) -> float | None:
+        return looks.next_look(start, self.watched.looked_at, self.settings, lasting)
+
+
+def _first(*moments: float | None) -> float | None:
+    return min(filter(None, moments), default=None)
+
+
+def _doubt(roll: Roll) -> str:
+    return roll.doubt or (BY_UNKNOWN if roll.carried else "")
+
+
+def _is_unproven(workload: Workload, roll: Roll | None) -> bool:
+    return roll is not None and not workload.kind.runs_jobs and roll.outcome in ("", record.FAILED)
+
+
+def _is_refused(written: Record, roll: Roll, pod: Pod) -> bool:
+    is_wanted_gone = pod.uid in written.evicting or not pod.ready
+    return pod.uid == roll.refused and is_wanted_gone and not pod.deleting
+
+
+def _without_evicted(case: _Case, written: Record) -> Record:
+    pods = case.facts.pods() if written.evicting else UNKNOWN
+    if pods is UNKNOWN or any(p.uid in written.evicting and not p.is_lost(case.now) for p in pods):
+        return written
+    return replace(written, evicting=())
+
+
+def _just_noticed(case: _Case, written: Record, pending: Pending) -> Pending:
+    """Notes what only the pods at the moment of a change can tell."""
+    workload, progress = case.workload, case.workload.progress
+    roll, count = own_roll(workload, written), 0
+    if roll and loops.may_be_own_doing(roll, pending):
+        if (pods := case.facts.pods()) is UNKNOWN:
+            return pending
+        count = loops.count(roll, pending, new_pods(written, pods))
+    pending = replace(pending, loops=count)
+    is_ailing = not progress.is_available or (progress.is_observed and not progress.healthy)
+    if pending.since == case.now and is_ailing and (pods := case.facts.pods()) is not UNKNOWN:
+        changed = harm.changed_at(pending, case.settings)
+        return replace(pending, doubt=harm.doubt_in(workload, pods, changed, case.now))
+    return pending
+
+
+def _judge_wait(case: _Case, written: Record, pending: Pending) -> Judgement:
+    workload, progress = case.workload, case.workload.progress
+    if progress.healthy and (pending.doubt or pending.harm):
+        pods = case.facts.pods()
+        healthy_at = case.healthy_at(0, [] if pods is UNKNOWN else pods)
+        if not case.is_past(healthy_at):
+            return Judgement(written, healthy_at)
+        mended = replace(pending, doubt="", harm="", harmed_at=0)
+        return Judgement(replace(written, pending=mended))
+    # While the last roll has not succeeded, that is what its pods speak of.
+    is_explained = pending.doubt or _is_unproven(workload, own_roll(workload, written))
+    if progress.is_available or is_explained or harm_of(written):
+        return Judgement(written)
+    if (pods := case.facts.pods()) is not UNKNOWN:
+        changed = harm.changed_at(pending, case.settings)
+        written = replace(
+            written, pending=harm.with_harm(workload, pending, pods, changed, case.now)
+        )
+    start = max(pending.last, case.watched.since)
+    return Judgement(written, look_at=case.next_look(start, 2 * progress.deadline_seconds))
+
+
+def _judge_roll(case: _Case, written: Record) -> Judgement:
+    workload, progress = case.workload, case.workload.progress
+    roll = own_roll(workload, written)
     if roll is None:
         is_open = written.roll and written.roll.is_open
-        return Judgement(_ended(written, record.SUPERSEDED, now) if is_open else written)
+        return Judgement(_ended(written, record.SUPERSEDED, case.now) if is_open else written)
+    if workload.kind.runs_jobs:
+        return _judge_run(case, written, roll)
     if roll.is_open and roll.template != workload.template:
-        roll = replace(roll, template=workload.template)  # admission changed what was sent
-        written = replace(written, roll=roll)
+        roll = replace(roll, template=workload.template)  # Admission changed what was sent.
+    if roll.cause.endswith(DEGRADED) and progress.is_observed and progress.phase == "rolling":
+        roll = replace(roll, outcome="", ended=0, cause="", blame="")  # Someone has retried it.
+    written = replace(written, roll=roll) if roll is not written.roll else written
     can_change = roll.outcome == record.FAILED or is_baking(written)
     if not (roll.is_open or (can_change and progress.wanted)):
         return Judgement(written)
+
     is_healthy = progress.healthy and not written.evicting
-    if not is_healthy and (roll.outcome == record.FAILED or progress.needs_a_person):
+    lasting = math.inf if is_healthy else _worth_looking_for(workload, roll)
+    if not lasting:
         return Judgement(written)
-
-    watched, unit = facts.watched(), min(settings.healthy_period, _LOOK_UNIT)
-    is_early = now < roll.at + unit - _ROUNDING
-    found = UNKNOWN if is_early else facts.pods()
+    is_early = not case.is_past(roll.at + looks.scaled(looks.FIRST, case.settings))
+    found = UNKNOWN if is_early else case.facts.pods()
     pods = [] if found is UNKNOWN else new_pods(written, found)
-    if any(pod.has_failed for pod in pods):
-        return Judgement(_failed(written, cause_in(pods), now))
-    if is_healthy and all(pod.ready for pod in pods):
-        moments = (max(pod.ready_changed, pod.started) for pod in pods)
-        since = max(roll.at, watched.since, *moments)
-        return _judge_healthy(workload, written, roll, since + settings.healthy_period, now)
-    if progress.phase == "failed" and now >= roll.at + _LOOKS[0] * unit:
-        return Judgement(_failed(written, cause_in(pods) or progress.detail, now))
-    if found is not UNKNOWN and _is_past_deadline(workload, written, roll, pods, watched, now):
-        cause = cause_in(pods) or progress.detail or "its pods are not all ready"
-        stuck = f"no progress for {progress.deadline_seconds:g}s: {cause}"
-        return Judgement(_failed(written, stuck, now))
-    return Judgement(written, look_at=_next_look(roll, watched, unit))
+    is_healthy = is_healthy and all(pod.ready for pod in pods)
+    if roll.outcome == record.SUCCEEDED:
+        return _judge_bake(case, written, roll, found, is_healthy)
+    if not is_healthy:
+        return _judge_unhealthy(case, written, roll, found, lasting)
+    if not case.is_past(succeeds_at := case.healthy_at(roll.at, pods)):
+        return Judgement(written, succeeds_at)
+    # A Knative Revision can be Ready with no pod, which proves nothing.
+    count = 0 if workload.kind == kinds.KNATIVE_SERVICE and not pods else progress.wanted
+    written = _ended(replace(written, roll=replace(roll, pods=count)), record.SUCCEEDED, case.now)
+    return _judge_bake(case, written, written.roll or roll, found, is_healthy)
 
 
-def _judge_healthy(
-    workload: Workload, written: Record, roll: Roll, succeeds_at: float, now: float
+def _worth_looking_for(workload: Workload, roll: Roll) -> float:
+    """For how long the pods of a workload that is not healthy can change the verdict."""
+    progress = workload.progress
+    if roll.outcome == record.FAILED:
+        if roll.blame == BY_CLUSTER:
+            return _BLOCKED_FOR
+        return progress.deadline_seconds if roll.blame == BY_UNKNOWN and not _doubt(roll) else 0
+    if progress.needs_a_person:
+        return 0 if progress.is_available else progress.deadline_seconds
+    return math.inf
+
+
+def _judge_bake(
+    case: _Case, written: Record, roll: Roll, found: Sequence[Pod] | Unknown, is_healthy: bool
 ) -> Judgement:
-    if roll.outcome != record.SUCCEEDED:
-        if now < succeeds_at - _ROUNDING:
-            return Judgement(written, succeeds_at)
-        roll = replace(roll, pods=workload.progress.wanted, cause="")
-        written = _ended(replace(written, roll=roll), record.SUCCEEDED, now)
-    passes_at = max(succeeds_at, written.roll.ended if written.roll else now) + roll.bake
-    if roll.pods and is_baking(written) and now < passes_at - _ROUNDING:
-        return Judgement(written, passes_at)
-    stage = record.PASSED if roll.pods else ""
+    """A restart of a container or a loss of readiness starts it again, and scaling does not."""
+    if not (roll.pods and is_baking(written)):
+        return Judgement(_with_stage(written, ""))
+    if found is not UNKNOWN:
+        pods = new_pods(written, found)
+        disturbed_at = max(_disturbances(roll, pods), default=0) if pods else case.watched.since
+        if disturbed_at > roll.ended and disturbed_at >= roll.disturbed_at + 1:
+            roll = replace(roll, disturbed_at=round(disturbed_at, 3))
+            written = replace(written, roll=roll)
+        is_healthy = is_healthy or _is_only_scaling(case.workload, roll, pods)
+    over_at = passes_at(roll, case.settings)
+    if is_healthy and case.is_past(over_at):
+        return Judgement(_with_stage(written, record.PASSED))
+    if is_healthy:
+        return Judgement(written, over_at)
+    judged = _judge_unhealthy(case, written, roll, found, _worth_looking_for(case.workload, roll))
+    at_end = over_at if over_at > case.watched.looked_at else None
+    return judged._replace(look_at=_first(judged.look_at, at_end))
+
+
+def _disturbances(roll: Roll, pods: Sequence[Pod]) -> list[float]:
+    """An added pod disturbs nothing by starting, or by turning Ready."""
+    moments = [pod.started_at for pod in pods if pod.restarts]
+    for pod in pods:
+        was_ready = pod.created <= roll.ended or not (pod.ready or pod.was_never_ready)
+        moments += [pod.ready_changed] if was_ready or pod.restarts else []
+    return moments
+
+
+def _is_only_scaling(workload: Workload, roll: Roll, pods: Sequence[Pod]) -> bool:
+    unready = [pod for pod in pods if not pod.ready]
+    are_added = all(
+        pod.created > roll.ended
+        and pod.was_never_ready
+        and not pod.restarts
+        and pod.trouble.sort <= Sort.UNREADY
+        for pod in unready
+    )
+    has_enough = len(pods) - len(unready) >= min(roll.pods, workload.progress.wanted)
+    return are_added and has_enough and workload.progress.phase != "failed"
+
+
+def _with_stage(written: Record, stage: str) -> Record:
     sources = {
         label: replace(entry, stage=stage) if entry.is_on_trial else entry
         for label, entry in written.sources.items()
     }
-    return Judgement(replace(written, sources=sources))
+    return replace(written, sources=sources)
+
+
+def _judge_unhealthy(
+    case: _Case, written: Record, roll: Roll, found: Sequence[Pod] | Unknown, lasting: float
+) -> Judgement:
+    workload, progress = case.workload, case.workload.progress
+    if found is UNKNOWN:
+        cause = causes.blocked(progress.refusal) if progress.refusal else None
+    else:
+        cause = cause_of(workload, written, found, case.now)
+    if failure := _failure(case, written, roll, found, cause):
+        failed = _failed(written, roll, failure, case.now)
+        if failed is not written:
+            return Judgement(failed)
+    elif roll.is_open and (cause or found is not UNKNOWN):
+        text = cause.text if cause and cause.blocks else ""
+        if text != roll.cause:
+            noted = replace(roll, cause=text, blame=text and BY_CLUSTER, refused="")
+            written = replace(written, roll=noted)
+    return Judgement(written, look_at=_next_look(case, roll, lasting))
+
+
+def _failure(
+    case: _Case, written: Record, roll: Roll, found: Sequence[Pod] | Unknown, cause: Cause | None
+) -> Cause | None:
+    progress = case.workload.progress
+    # A controller's status may still be that of the rollout before.
+    has_given_up = progress.phase == "failed" and case.is_past(
+        roll.at + looks.scaled(looks.FIRST_CRASH, case.settings)
+    )
+    if found is UNKNOWN:
+        is_final = has_given_up and not progress.may_go_on and roll.outcome != record.FAILED
+        return Cause(progress.detail, BY_UNKNOWN) if is_final else None
+    if cause and cause.fails:
+        return cause
+    if ended := causes.of_failed_pods(new_pods(written, ())):
+        return ended
+    pods = new_pods(written, found)
+    if has_given_up and not (progress.may_go_on and pods):
+        text = f"{cause.text}; {progress.detail}" if cause else progress.detail
+    elif _is_past_deadline(case, written, roll, pods, cause):
+        what = cause.text if cause else progress.detail or "its pods are not all ready"
+        text = f"no progress for {progress.deadline_seconds:g}s: {what}"
+    else:
+        return None
+    # A pod that got to run only late has not had its chance.
+    is_late = cause and cause.blame == BY_CONTENT
+    is_late = is_late and cause and case.now < cause.since + progress.deadline_seconds / 2
+    return Cause(text, BY_UNKNOWN if cause is None or is_late else cause.blame)
 
 
 def _is_past_deadline(
-    workload: Workload,
-    written: Record,
-    roll: Roll,
-    pods: Sequence[Pod],
-    watched: Watched,
-    now: float,
+    case: _Case, written: Record, roll: Roll, pods: Sequence[Pod], cause: Cause | None
 ) -> bool:
-    progress = workload.progress
-    if progress.phase == "rolling" and progress.has_own_deadline:
+    progress, watched = case.workload.progress, case.watched
+    if progress.needs_a_person or (progress.phase == "rolling" and progress.has_own_deadline):
         return False
-    if written.evicting and all(pod.ready for pod in pods):
-        return False  # a disruption budget or a freeze holds the next eviction
-    moves = [pod.created for pod in pods]
+    is_blocked = cause is not None and cause.blocks
+    if written.evicting and all(pod.ready for pod in pods) and not is_blocked:
+        return False  # A freeze or a window holds the next eviction.
     # A pod that keeps turning Ready after a restart is getting nowhere.
-    moves += (pod.ready_changed for pod in pods if pod.ready and not pod.restarts)
-    if not roll.is_open:
-        moves += (roll.ended, watched.since)
-    return now >= max(roll.at, watched.resumed_at, *moves) + progress.deadline_seconds
+    moves = [pod.ready_changed for pod in pods if pod.ready and not pod.restarts]
+    moves += [roll.at, watched.resumed_at]
+    if roll.outcome == record.SUCCEEDED or written.evicting:
+        moves += [watched.since, roll.ended if roll.outcome == record.SUCCEEDED else 0]
+    # A new pod is progress too, but not one that takes the place of a failed pod time and again.
+    latest = max(*moves, watched.since) + progress.deadline_seconds if watched.since else math.inf
+    moves += (pod.created for pod in pods if pod.created <= latest)
+    return case.is_past(max(moves) + progress.deadline_seconds)
 
 
-def _next_look(roll: Roll, watched: Watched, unit: float) -> float:
-    start = max(roll.at, watched.resumed_at, 0 if roll.is_open else watched.since)
-    passed = int(max(watched.looked_at - start, 0) / unit / _LATER_LOOKS)
-    later = (_LOOKS[-1] + _LATER_LOOKS * n for n in itertools.count(max(passed - 1, 1)))
-    times = (start + units * unit for units in itertools.chain(_LOOKS, later))
-    look_at = next(time for time in times if time > watched.looked_at)
-    if watched.flipped_at > watched.looked_at:  # it has just lost a pod
-        return min(look_at, max(watched.flipped_at, roll.at + _LOOKS[0] * unit))
+def _next_look(case: _Case, roll: Roll, lasting: float) -> float | None:
+    progress, watched = case.workload.progress, case.watched
+    start = max(roll.at, watched.resumed_at, roll.ended)
+    if roll.outcome == record.SUCCEEDED or progress.needs_a_person:
+        start = max(start, watched.since)
+    look_at = case.next_look(start, lasting)
+    if lasting == math.inf and not progress.has_own_deadline:
+        at_deadline = looks.for_deadline(start, progress.deadline_seconds, watched.looked_at)
+        look_at = _first(look_at, at_deadline)
+    if watched.flipped_at > watched.looked_at:  # It has just lost a pod.
+        earliest = roll.at + looks.scaled(looks.FIRST_CRASH, case.settings)
+        return _first(look_at, max(watched.flipped_at, earliest))
     return look_at
 
 
-def _failed(written: Record, cause: str, now: float) -> Record:
-    if written.roll is None or written.roll.outcome == record.FAILED:
-        return written
-    roll = replace(written.roll, cause=cause, failures=written.roll.failures + 1)
+def _judge_run(case: _Case, written: Record, roll: Roll) -> Judgement:
+    """A roll that starts a Job ends as that Job does. Why a Job fails, Rollcall cannot tell."""
+    key, progress = case.workload.key, case.workload.progress
+    is_scheduled = case.workload.kind.is_scheduled
+    if roll.outcome == record.FAILED and is_scheduled and progress.moved_at > roll.ended:
+        return Judgement(_ended(written, record.SUCCEEDED, case.now))  # A later run went well.
+    if not roll.is_open:
+        return Judgement(written)
+    name = run_name(key.name, roll.id) if is_scheduled else key.name
+    if is_scheduled:
+        run = case.facts.peer(WorkloadKey(key.namespace, kinds.JOB.slug, name))
+        if run is None:
+            if not case.is_past(roll.at + _JOB_LAG):
+                return Judgement(written, roll.at + _JOB_LAG)
+            return Judgement(_ended(written, record.STARTED, case.now))
+        progress = run.progress
+    if progress.phase == "failed":
+        failure = Cause(f"job/{name}: {progress.detail}", BY_UNKNOWN)
+        return Judgement(_failed(written, roll, failure, case.now))
+    return Judgement(_ended(written, record.SUCCEEDED, case.now) if progress.healthy else written)
+
+
+def _failed(written: Record, roll: Roll, cause: Cause, now: float) -> Record:
+    """Of a roll that has failed already, only pods that got to run at last change the cause."""
+    blame = cause.blame
+    if roll.doubt == BY_OTHER or blame == BY_CONTENT:
+        blame = _doubt(roll) or blame
+    roll = replace(roll, undo="", refusal="")  # Whether to undo it is a new question.
+    if roll.outcome == record.FAILED:
+        is_news = cause.blame == BY_CONTENT and blame != roll.blame
+        known = replace(roll, cause=cause.text, blame=blame)
+        return replace(written, roll=known) if is_news else written
+    roll = replace(roll, cause=cause.text, blame=blame, failures=roll.failures + 1)
     return _ended(replace(written, roll=roll), record.FAILED, now)
 
 
 def _ended(written: Record, outcome: str, now: float) -> Record:
-    roll = written.roll and replace(written.roll, outcome=outcome, ended=round(now, 3))
-    return replace(written, roll=roll)
+    if written.roll is None:
+        return written
+    roll = replace(written.roll, outcome=outcome, ended=round(now, 3), refused="")
+    return replace(
+        written, roll=roll if outcome == record.FAILED else replace(roll, cause="", blame="")
+    )

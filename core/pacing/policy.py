@@ -9,6 +9,7 @@ from core.base.errors import quoted
 from core.config.settings import STRATEGIES, Settings
 from core.following.interest import TRACK_KEYS
 from core.kube import kinds
+from core.model.progress import DEADLINE
 from core.model.sources import short_hash
 from core.model.workload import RUN_SUSPENDED, Workload, WorkloadKey
 from core.pacing import window
@@ -23,7 +24,7 @@ ACTION = "rollcall/action"
 STRATEGY = "rollcall/strategy"
 CANARY = "rollcall/canary"
 RESTART = "rollcall/restart"
-ON_WORKLOADS = (DELAY, MAX_DELAY, WINDOW, FREEZE, AFTER, ACTION, STRATEGY, CANARY)
+ON_WORKLOADS = (DELAY, MAX_DELAY, WINDOW, FREEZE, AFTER, ACTION, STRATEGY, CANARY, DEADLINE)
 ON_NAMESPACES = (WINDOW, FREEZE)
 
 ACTIONS = ("roll", "notify", "evict")
@@ -91,6 +92,7 @@ def policy_of(workload: Workload, namespace: Mapping[str, str], settings: Settin
     own, reader = workload.annotations, _Reader()
     reader.read(own, TRACK_KEYS, _boolean)
     reader.read(own, RUN_SUSPENDED, _boolean)
+    reader.read(own, DEADLINE, _deadline)
     strategy = reader.read(own, STRATEGY, _strategy)
     delay = reader.read(own, DELAY, values.duration) or 0
     pause = None
@@ -128,6 +130,12 @@ def _boolean(text: str) -> bool:
     if (value := values.go_bool(text)) is None:
         raise ValueError(f'{quoted(text)} is neither "true" nor "false"')
     return value
+
+
+def _deadline(text: str) -> float:
+    if not (seconds := values.duration(text)):
+        raise ValueError(f"{quoted(text)} leaves a rollout no time")
+    return seconds
 
 
 def _strategy(text: str) -> str:

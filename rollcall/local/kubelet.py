@@ -37,6 +37,8 @@ class Kubelet:
         self.started_with: dict[str, Content] = {}
         """By pod uid."""
         self.is_held: Callable[[Json], bool] = lambda _: False
+        self.clock_error = 0.0
+        """How many seconds the node's clock is ahead."""
         self.working = threading.RLock()
         self._cluster, self._namespace = cluster, namespace
         self._closed = threading.Event()
@@ -53,16 +55,24 @@ class Kubelet:
 
     def crash(self, pod: Json) -> None:
         """As when its app keeps exiting."""
-        exited = {"exitCode": 1, "reason": "Error", "startedAt": _now(), "message": "its own words"}
+        exited = {
+            "exitCode": 1,
+            "reason": "Error",
+            "startedAt": self._now(),
+            "message": "its own words",
+        }
         state = {"waiting": {"reason": "CrashLoopBackOff", "message": "its own words"}}
         self._set_status(pod, "Running", state, restartCount=2, lastState={"terminated": exited})
 
     def recover(self, pod: Json) -> None:
-        self._set_status(pod, "Running", {"running": {"startedAt": _now()}}, ready=True)
+        self._set_status(pod, "Running", {"running": {"startedAt": self._now()}}, ready=True)
 
     def finish(self, pod: Json, phase: str = "Succeeded") -> None:
         """As when a Job's command exits."""
         self._set_status(pod, phase, {"terminated": {"exitCode": int(phase != "Succeeded")}})
+
+    def _now(self) -> str:
+        return values.rfc3339(time.time() + self.clock_error)
 
     def _run(self) -> None:
         pause = 0.05
@@ -104,7 +114,7 @@ class Kubelet:
         if CRASH in words:
             self.crash(pod)
         else:
-            running = {"running": {"startedAt": _now()}}
+            running = {"running": {"startedAt": self._now()}}
             self._set_status(pod, "Running", running, ready=HANG not in words)
 
     def _read(self, kind: str, namespace: str, name: str) -> dict[str, str] | None:
@@ -122,15 +132,18 @@ class Kubelet:
     def _set_status(
         self, pod: Json, phase: str, state: Json, ready: bool = False, **more: object
     ) -> None:
+        known = kinds.condition(pod, "Ready")
+        is_same = known.get("status") == str(ready)
+        since = known["lastTransitionTime"] if is_same else self._now()
         conditions = [
-            {"type": kind, "status": str(ready), "lastTransitionTime": _now()}
+            {"type": kind, "status": str(ready), "lastTransitionTime": since}
             for kind in ("ContainersReady", "Ready")
         ]
         containers = [
             {"name": one["name"], "image": one["image"], "state": state, "ready": ready, **more}
             for one in pod["spec"]["containers"]
         ]
-        taken_on = kinds.dig(pod, "status", "startTime") or _now()
+        taken_on = kinds.dig(pod, "status", "startTime") or self._now()
         status = {"phase": phase, "startTime": taken_on, "conditions": conditions}
         patch = {
             "metadata": {"uid": pod["metadata"]["uid"]},
@@ -142,7 +155,3 @@ class Kubelet:
 
 def _path(pod: Json) -> str:
     return kinds.PODS.path(pod["metadata"]["namespace"], pod["metadata"]["name"])
-
-
-def _now() -> str:
-    return values.rfc3339(time.time())

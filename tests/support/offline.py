@@ -39,6 +39,8 @@ class _Alone:
     def running_pods(self):
         return []
 
+    failed_pods = running_pods
+
     def has_revision(self, _template):
         return False
 

@@ -35,6 +35,9 @@ class Facts:
     def watched(self):
         return self.seen
 
+    def failed_pods(self):
+        return []
+
     def staging(self, *_):
         return None
 
@@ -87,7 +90,7 @@ UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedul
             "failed",
             "container init",
         ),
-        (pod(container=waiting("CreateContainerConfigError")), "failed", "ConfigError"),
+        (pod(container=waiting("CreateContainerConfigError")), "", "ConfigError"),
         (pod(container=waiting("ImagePullBackOff")), "", "ImagePullBackOff"),
         (pod(container=waiting("a reason with password=hunter2")), "", "not ready"),
         (pod(container=NOT_READY), "", "running but not ready"),
@@ -134,13 +137,13 @@ def test_the_deadline_runs_from_the_last_progress():
     assert late.cause.startswith("no progress for 600s: pod p")
 
 
-def test_looks_begin_at_20_seconds_and_widen():
+def test_looks_are_dense_where_a_crash_shows_and_then_widen():
     subject, looks = workload(ROLLING), [0]
-    for _ in range(14):
+    for _ in range(20):
         seen = Watched(False, AT, looked_at=AT + looks[-1])
         looks.append(need(subject, rolled(subject), looks[-1], seen=seen).look_at - AT)
 
-    assert looks[1:5] == pytest.approx([20, 30, 42, 54])
+    assert looks[1:6] == pytest.approx([10, 20, 24, 28, 32])
     assert looks[-1] - looks[-2] == 600
 
 
@@ -150,7 +153,7 @@ def test_looks_begin_at_20_seconds_and_widen():
         (workload(ROLLING), {"outcome": "failed", "cause": "why"}, "failed"),
         (workload(ROLLING, spec={"updateStrategy": {"type": "OnDelete"}}), {}, "stale"),
         (workload(ROLLING, kinds.DEPLOYMENT, spec={"paused": True}), {}, "stale"),
-        (workload({"phase": "Paused"}, kinds.ROLLOUT), {}, "rolling"),
+        (workload({"phase": "Paused", "availableReplicas": 1}, kinds.ROLLOUT), {}, "rolling"),
     ],
 )
 def test_a_failed_or_paused_roll_is_not_polled(subject, fields, state):
@@ -164,7 +167,7 @@ def test_a_failed_or_paused_roll_is_not_polled(subject, fields, state):
 
 def test_a_roll_that_fails_a_second_time_is_not_a_first_failure():
     subject = workload(ROLLING)
-    written = rolled(subject, outcome="succeeded", failures=1, bake=60)
+    written = rolled(subject, outcome="succeeded", failures=1, bake=60, pods=1)
     written = replace(written, sources={SOURCE: Entry("2", stage=record.ON_TRIAL)})
 
     again = need(subject, written, 50, [pod(container={"state": EXITED, "restartCount": 5})])
