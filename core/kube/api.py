@@ -127,10 +127,10 @@ class Api:
         who = (settings.kubeconfig, settings.context, settings.as_user, settings.as_groups)
         return cls(lambda: credentials.load(*who), settings.concurrency)
 
-    def hurried(self, seconds: float) -> "Api":
-        """A client that waits for no turn and no Retry-After, and gives a request that long."""
+    def hurried(self, seconds: float, concurrency: int = 1) -> "Api":
+        """A client that has its own turns, obeys no Retry-After, and gives a request that long."""
         other = copy.copy(self)
-        other._concurrency, other._turns = 1, Turns(1)
+        other._concurrency, other._turns = concurrency, Turns(concurrency)
         other._connect(self._credentials)
         other._timeout, other._patience = urllib3.Timeout(total=seconds), 0
         return other

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from core.config.settings import Settings
 from core.kube.kinds import Json, strings_in
-from core.model.sources import BAKE, STAGES
+from core.model.sources import BAKE, ON_FAILURE, STAGES
 from core.pacing.policy import ON_NAMESPACES
 
-_KEPT = (*ON_NAMESPACES, STAGES, BAKE)
+_KEPT = (*ON_NAMESPACES, STAGES, BAKE, ON_FAILURE)
 
 
 class Namespace(NamedTuple):
