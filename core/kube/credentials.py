@@ -52,7 +52,9 @@ class TokenFile:
         if time.monotonic() - self._read_at >= self._reread_seconds:
             try:
                 self._header = _bearer(self._path.read_text("utf-8-sig")) or self._header
-            except (OSError, UnicodeError, RollcallError):
+            except (OSError, UnicodeError, RollcallError) as error:
+                if isinstance(error, RollcallError) and not self._header:
+                    raise
                 return self._header  # mid-rotation; the old one is still good
             self._read_at = time.monotonic()
         return self._header
