@@ -22,6 +22,8 @@ _COMMANDS = {
     "wait": "rollcall.views.wait",
     "restart": "rollcall.actions.restart",
     "resume": "rollcall.actions.resume",
+    "freeze": "rollcall.actions.freeze",
+    "unfreeze": "rollcall.actions.freeze",
     "history": "rollcall.views.history",
     "undo": "rollcall.actions.undo",
     "forget": "rollcall.actions.forget",
