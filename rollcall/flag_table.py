@@ -1,4 +1,4 @@
-"""The flags that `handler`, `exporter` and `run` share. docs/flags.md is their reference."""
+"""The flags that `handler`, `exporter` and `run` share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -35,7 +35,7 @@ _MORE_FIELDS = {
         *("spec.hostNetwork", "status.phase", "status.podIP", "status.nominatedNodeName"),
     ),
 }
-_FIELD_TERM = re.compile(r"\s*([\w.]+)\s*(==|!=|=)\s*([\w.:/-]*)\s*", re.ASCII)
+_FIELD_TERM = re.compile(r"\s*([\w.]+)\s*(==|!=|=)\s*+([\w.:/-]*)\s*", re.ASCII)
 _MOST_ITEMS = 1000
 _NO_BREAK_SPACE = "\u00a0".encode()
 

@@ -1,8 +1,14 @@
-"""The mistakes in one object's annotations, whether it comes from a file or from a cluster."""
+"""The mistakes in one object's annotations, whether it comes from a file or from a cluster.
+
+Most mistakes show in the object alone. A few depend on other manifests: `web-confg` is a typo only
+if some file defines `web-config`. Such a check is given as a `Question`, which keeps the little
+that it needs and is answered once every file is read. So no object stays in memory.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from core.base.errors import quoted
@@ -11,13 +17,14 @@ from core.following.dialects import reloader, wave
 from core.following.interest import interest_of
 from core.kube import kinds
 from core.kube.kinds import Json, Kind, dig, objects_in, strings_in
+from core.model.progress import Progress
 from core.model.sources import KUBEPKG_LABEL, KUBEPKG_SWITCH
-from core.model.workload import Workload, project
-from core.pacing import policy
+from core.model.workload import Workload, WorkloadKey, project
+from core.pacing import holds, policy
 from rollcall.lint import syntax, vocabulary
-from rollcall.lint.documents import CONTENT, Lined, Unquoted, mappings
+from rollcall.lint.documents import CONTENT, Lined, Path, Unquoted, mappings
 from rollcall.lint.neighbours import Neighbours
-from rollcall.lint.operators import Path, group_of, made_secret
+from rollcall.lint.operators import group_of, made_secret
 from rollcall.lint.syntax import Remark
 from rollcall.lint.vocabulary import Place, Term
 
@@ -37,6 +44,7 @@ CHECKS = (
 )
 
 _OWN: Path = ("metadata", "annotations")
+_ANNOTATIONS_BYTES = 256 * 1024
 # Flux, envsubst, Kustomize, Go templates, argocd-vault-plugin and SOPS fill these in later.
 _PLACEHOLDER = re.compile(r"\$[{(A-Z_]|\{\{|<path:|^ENC\[")
 _KYVERNO_ANCHOR = re.compile(r"[+=X^<]?\((.*)\)")
@@ -54,26 +62,32 @@ class Finding(NamedTuple):
     message: str
 
 
-def findings(
-    found: Json, settings: Settings, neighbours: Neighbours | None = None, is_part: bool = False
-) -> list[Finding]:
-    """`neighbours` is None for a live object. `is_part`: it is known to be a patch or values."""
-    return _Subject(found, settings, neighbours, is_part).findings()
+Question = Callable[[Neighbours], Iterable[Remark]]
 
 
-def well_placed(found: Json, settings: Settings) -> Iterator[tuple[str, str]]:
-    subject = _Subject(found, settings, None, False)
-    for path, place in subject.places.items():
-        for key, value in _mapping_at(found, path).items():
-            if key in subject.terms and place in subject.terms[key].places:
-                yield key, _text(value)
+class File(NamedTuple):
+    """Where an object was read. A live object has none."""
+
+    anchors: Mapping[str, str]
+    check_clock: Callable[[], None]
 
 
-def workload_of(found: Json, settings: Settings) -> Workload | None:
-    name, group = str(found.get("kind")).lower(), group_of(found.get("apiVersion"))
+def findings(found: Json, settings: Settings) -> list[Finding]:
+    """Those of a live object."""
+    return [
+        Finding(path, *remark)
+        for path, said in Subject(found, settings).remarks()
+        for remark in (said(Neighbours()) if callable(said) else [said])
+    ]
+
+
+def _workload_of(found: Json, name: str, settings: Settings) -> Workload | None:
+    name, group = name.lower(), group_of(found.get("apiVersion"))
     for kind in (*settings.workload_kind, *kinds.BUILT_IN):
-        # --workload-kind may give only the plural. Only custom kinds share their names.
+        # --workload-kind may give only the plural, so that is compared too.
         same_name = name == kind.kind.lower() or kind.plural in (f"{name}s", f"{name}es")
+        # A built-in kind may come under an old group or none. Others need their own, since
+        # several projects have a Rollout or a Service.
         if same_name and (
             group == group_of(kind.api_version) or not (kind.optional or "." in group)
         ):
@@ -99,16 +113,22 @@ def source_switched_off(kind: str, settings: Settings) -> str:
     return f"--resources-to-ignore has {kinds.SOURCES[kind].plural}"
 
 
-class _Subject:
+class Subject:
+    """One object under check. `is_part` says that it is known to be a patch or a chart's values."""
+
     def __init__(
-        self, found: Json, settings: Settings, neighbours: Neighbours | None, is_part: bool
+        self, found: Json, settings: Settings, file: File | None = None, is_part: bool = False
     ) -> None:
         self.found, self.settings, self.names = found, settings, settings.annotations
-        self.neighbours = neighbours
+        self.file = file
+        self.check_clock = file.check_clock if file else lambda: None
         self.terms = vocabulary.terms(self.names)
         # A chart's values may have a `kind` too, which chooses the workload to render.
-        self.kind = found.get("kind") if found.keys() & {"apiVersion", "metadata"} else None
-        self.workload = workload_of(found, settings) if self.kind else None
+        is_object = "apiVersion" in found or "metadata" in found
+        self.written_kind = _text(found.get("kind"))[:100] if is_object else ""
+        api_version = _text(found.get("apiVersion"))[:100]
+        self.kind = vocabulary.kind_meant(self.written_kind, api_version) or self.written_kind
+        self.workload = _workload_of(found, self.kind, settings) if self.kind else None
         self.group = group_of(found.get("apiVersion"))
         self.secret = made_secret(found)
         self.places: dict[Path, Place] = {}
@@ -122,19 +142,49 @@ class _Subject:
             self.places = {_OWN: "namespace"}
         # An operator may hand its object's annotations on, and owned objects inherit them.
         built_in = "." not in self.group or self.group.endswith(".k8s.io")
-        built_in &= self.kind not in (None, "Kustomization", "Component")
+        built_in &= self.kind not in ("", "Kustomization", "Component")
         inherits = bool(dig(found, "metadata", "ownerReferences"))
         self.knows_places = bool(self.places) or (built_in and not inherits)
         self.is_whole = not is_part and self._has_all_it_needs()
 
-    def findings(self) -> list[Finding]:
-        found: list[Finding] = []
-        for path, holder in mappings(self.found):
-            found += self._repeated(holder, path)
-            for key, value in holder.items():
-                found += (Finding((*path, key), *one) for one in self._entry(path, key, value))
+    def remarks(self) -> Iterator[tuple[Path, Remark | Question]]:
+        has_mistake = False
+        for path, said in self._written():
+            has_mistake |= not callable(said)
+            yield path, said
         # Any other mistake may be the very reason why nothing is followed.
-        return found or list(self._idle())
+        if not has_mistake:
+            yield from self._idle()
+
+    def introduce(self, neighbours: Neighbours) -> Iterator[tuple[Path, Question]]:
+        """Adds what the questions of other objects need to know, and asks about a cycle."""
+        neighbours.add_sources(self.found)
+        for path, place in self.places.items():
+            for key, value in _mapping_at(self.found, path).items():
+                if key in self.terms and place in self.terms[key].places:
+                    neighbours.well_placed.add((key, _text(value)))
+        workload = self.workload
+        if workload and 0 < len(workload.annotations.get(policy.AFTER, "")) <= _ANNOTATIONS_BYTES:
+            alone = replace(
+                workload, annotations={policy.AFTER: workload.annotations[policy.AFTER]}
+            )
+            its = policy.policy_of(alone, {}, self.settings)
+            neighbours.ordered[workload.key] = holds.Peer(Progress("complete"), its.after)
+            yield (*_OWN, policy.AFTER), partial(_cycle, workload.key, its)
+
+    def _written(self) -> Iterator[tuple[Path, Remark | Question]]:
+        if self.kind != self.written_kind:
+            cause = f"Kubernetes has no kind {quoted(self.written_kind)}"
+            yield ("kind",), ("mistyped", f"{cause}; write kind: {self.kind}")
+        for path, holder in mappings(self.found):
+            if isinstance(holder, Lined) and holder.overridden:
+                yield from self._repeated(holder, path)
+            annotates = _ends_with(path, "annotations")
+            for key, value in holder.items():
+                if annotates or key in self.terms or vocabulary.looks_like_an_annotation(key):
+                    self.check_clock()
+                    for said in self._entry(path, key, value, annotates):
+                        yield (*path, key), said
 
     def _has_all_it_needs(self) -> bool:
         """Otherwise it is a patch, and the rest of it is elsewhere."""
@@ -144,22 +194,26 @@ class _Subject:
         return bool(selects and dig(self.found, *self.workload.kind.template, "spec", "containers"))
 
     def _is_filled_in_later(self, text: str) -> bool:
-        return self.neighbours is not None and _PLACEHOLDER.search(text) is not None
+        return self.file is not None and _PLACEHOLDER.search(text) is not None
 
-    def _entry(self, path: Path, key: str, value: Any) -> Iterator[Remark]:
-        annotates = bool(path) and str(path[-1]).lower().endswith("annotations")
-        is_policy = self.group.endswith("kyverno.io")  # its values are patterns to match
+    def _entry(
+        self, path: Path, key: str, value: Any, annotates: bool
+    ) -> Iterator[Remark | Question]:
+        is_policy = self.group.endswith("kyverno.io")  # Its values are patterns to match.
         if is_policy and (anchored := _KYVERNO_ANCHOR.fullmatch(key)):
             key = anchored[1]
         term = self.terms.get(key)
         if self._is_filled_in_later(key) or (value is None and not self.is_whole):
-            return  # in a patch, null removes the annotation
+            return  # In a patch, null removes the annotation.
         if term is None:
-            if annotates or vocabulary.looks_like_an_annotation(key):
-                yield from self._unknown(key, value, annotates)
-            return
-        if misplaced := self._misplaced(path, key, _text(value), term):
-            yield "misplaced", misplaced
+            yield from self._unknown(key, value, annotates)
+        elif misplaced := self._misplaced(path, key, term):
+            if path == _OWN and self._is_bystander(term):
+                yield partial(_unless_common, (key, _text(value)), misplaced)
+            else:
+                yield "misplaced", misplaced
+        elif len(_text(value)) > _ANNOTATIONS_BYTES:
+            yield "invalid-value", f"{key} is longer than Kubernetes' limit of 256 KiB"
         elif path in self.places or (annotates and not self.knows_places and not is_policy):
             if not self._is_filled_in_later(_text(value)):
                 yield from self._value(key, value, term)
@@ -187,17 +241,15 @@ class _Subject:
         elif annotates and vocabulary.is_in_the_family(key):
             yield "mistyped", f"{quoted(key)} is not an annotation that Rollcall reads"
 
-    def _misplaced(self, path: Path, key: str, text: str, term: Term) -> str:
-        as_label = bool(path) and str(path[-1]).lower().endswith("labels")
+    def _misplaced(self, path: Path, key: str, term: Term) -> str:
+        as_label = _ends_with(path, "labels")
         if not (self.knows_places or as_label) or self.places.get(path) in term.places:
             return ""
         copied = any(
             place in term.places and key in (_mapping_at(self.found, right))
             for right, place in self.places.items()
         )
-        # Kustomize's and many charts' commonAnnotations go on every object that they render.
-        common = self.neighbours and (key, text) in self.neighbours.read
-        if copied or (common and path == _OWN and self._is_bystander(term)):
+        if copied:
             return ""
         if self.secret and "source" in term.places and not as_label:
             right = ".".join(map(str, self.secret.annotations))
@@ -209,7 +261,9 @@ class _Subject:
         elif path in self.places:
             where = "on the pod template"
         else:
-            where = f"under {'.'.join(map(str, path))}" if path else "at the top level"
+            where = (
+                f"under {'.'.join(str(step)[:64] for step in path)}" if path else "at the top level"
+            )
         right = " or ".join(_PLACES[place] for place in term.places)
         opt_out = f'. To opt a workload out, write {self.names.auto}: "false"'
         advice = opt_out if self.workload and key == self.names.ignore else ""
@@ -219,20 +273,31 @@ class _Subject:
         """Whether nobody would have meant the annotation for this object."""
         return not self.workload and not (self.secret and "source" in term.places)
 
-    def _value(self, key: str, value: Any, term: Term) -> Iterator[Remark]:
+    def _value(self, key: str, value: Any, term: Term) -> Iterator[Remark | Question]:
         if isinstance(value, dict | list):
             yield "not-a-string", f"{key} must be one string; separate names with commas"
             return
         text = _text(value)
+        if self.file and (alias := syntax.unexpanded_alias(key, text, self.file.anchors)):
+            yield alias
+            return
         if isinstance(value, Unquoted):
-            cause = f"{value.text} is a YAML {value.type}, which Kubernetes refuses here"
-            yield "not-a-string", f'{key}: {cause}; write "{text}"'
+            cause = f"{value.text[:80]} is a YAML {value.type}, which Kubernetes refuses here"
+            yield "not-a-string", f'{key}: {cause}; write "{text[:80]}"'
         workload = self.workload or _projected(kinds.DEPLOYMENT, {}, self.settings)
         yield from syntax.remarks(key, text, term, workload, self.settings)
         if term.lists and self.workload:
-            home = strings_in(self.found, "metadata").get("namespace", "")
-            defined = self.neighbours.names(term.lists, home) if self.neighbours else set()
-            yield from syntax.unknown_names(key, text, term, workload, defined, self.settings)
+            annotations = {**workload.template_annotations, **workload.annotations}
+            other_text = annotations.get(self.names.named(syntax.other_kind(term.lists)), "")
+            listed = syntax.ListedNames(
+                key=key,
+                text=text,
+                term=term,
+                namespace=_text(dig(self.found, "metadata", "namespace")),
+                uses=workload.uses,
+                other_text=other_text[:_ANNOTATIONS_BYTES],
+            )
+            yield partial(listed.remarks, check_clock=self.check_clock)
 
     def _effect(self, place: Place, key: str, text: str, term: Term) -> Iterator[Remark]:
         workload, settings = self.workload, self.settings
@@ -275,7 +340,7 @@ class _Subject:
         is_read = rules(True, {key: text}) != rules(True, {})
         return asks and not is_read and workload.annotations.get(key) != text
 
-    def _idle(self) -> Iterator[Finding]:
+    def _idle(self) -> Iterator[tuple[Path, Remark]]:
         """What says when or how to restart, on a workload that nothing restarts."""
         workload = self.workload
         if not workload or not self.is_whole or workload.exempt:
@@ -288,19 +353,33 @@ class _Subject:
             for key in _mapping_at(self.found, path):
                 if key in self.terms and not self.terms[key].opts_in:
                     message = f"{key} has nothing to trigger it: the workload follows no source"
-                    yield Finding((*path, key), "no-effect", f"{message}; {advice}")
+                    yield (*path, key), ("no-effect", f"{message}; {advice}")
 
-    def _repeated(self, holder: Json, path: Path) -> Iterator[Finding]:
-        for key, earlier in holder.overridden.items() if isinstance(holder, Lined) else ():
+    def _repeated(self, holder: Lined, path: Path) -> Iterator[tuple[Path, Remark]]:
+        for key, earlier in holder.overridden.items():
             if not path and key in CONTENT:
                 continue
             inside = (name for _, inner in mappings(earlier, (key,)) for name in inner)
             lost = key if key in self.terms else next(filter(self.terms.get, inside), None)
             if lost and earlier != holder[key]:
                 what = "value" if lost == key else f"block, with {lost},"
-                message = f"{key} is written twice, so the first {what} is lost"
+                message = f"{key[:100]} is written twice, so the first {what} is lost"
                 hint = "; is a --- missing?" if not path else ""
-                yield Finding((*path, key), "repeated", message + hint)
+                yield (*path, key), ("repeated", message + hint)
+
+
+def _unless_common(annotation: tuple[str, str], message: str, others: Neighbours) -> list[Remark]:
+    """Kustomize's and many charts' commonAnnotations go on every object that they render."""
+    return [] if annotation in others.well_placed else [("misplaced", message)]
+
+
+def _cycle(key: WorkloadKey, its: policy.Policy, others: Neighbours) -> list[Remark]:
+    hold = holds.order_hold(key, its, others.ordered.get)
+    return [("cycle", hold.detail)] if hold and hold.reason == holds.AFTER_CYCLE else []
+
+
+def _ends_with(path: Path, word: str) -> bool:
+    return bool(path) and str(path[-1])[-len(word) :].lower() == word
 
 
 def _projected(kind: Kind, found: Json, settings: Settings) -> Workload:
@@ -308,7 +387,8 @@ def _projected(kind: Kind, found: Json, settings: Settings) -> Workload:
     owners = [strings_in(owner) for owner in objects_in(found, "metadata", "ownerReferences")]
     kept = {key: dig(found, "metadata", key) for key in ("annotations", "labels")}
     kept["ownerReferences"] = owners
-    return project(kind, found | {"metadata": metadata | kept}, settings)
+    # A manifest's status says nothing about its annotations, and may hold anything.
+    return project(kind, found | {"metadata": metadata | kept, "status": {}}, settings)
 
 
 def _splits(prefix: str, inner: Json, terms: dict[str, Term]) -> bool:

@@ -1,8 +1,9 @@
 """`rollcall lint`: finds the files, runs the checks, and says where each finding is."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -11,15 +12,13 @@ import click
 from core.config.settings import Settings
 from core.following.interest import DIALECTS
 from core.kube.kinds import Json, strings_in
-from core.model.progress import Progress
-from core.pacing import holds
-from core.pacing.holds import Peer
-from core.pacing.policy import AFTER, policy_of
 from rollcall import flags, terminal
 from rollcall.lint import checks, documents, embedded, vocabulary
-from rollcall.lint.checks import Finding
-from rollcall.lint.documents import Lined, UnreadableError
+from rollcall.lint.budget import FILE_BYTES, Budget, LimitError, UnreadableError
+from rollcall.lint.checks import Question, Subject
+from rollcall.lint.documents import Lined, TemplateError
 from rollcall.lint.neighbours import Neighbours
+from rollcall.lint.syntax import Remark
 
 # A manifest does not say how Rollcall is installed, so all that is optional counts as on.
 _ALL_ON = {"dialects": [",".join(DIALECTS)]} | {
@@ -35,10 +34,11 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 _STDIN = "<stdin>"
 _FOR_KUBERNETES = re.compile(rb"""\b(apiVersion|kind)["']?\s*:|stakater\.com/|rollcall/""")
 _TEMPLATE = "a template; pipe the rendered output to `rollcall lint -`"
+_LONGEST_NAME = 320
 _NO_MANIFEST = "a document that is no manifest"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Located:
     file: str
     line: int
@@ -52,77 +52,101 @@ class Located:
         return ": ".join(filter(None, (place, self.object, said)))
 
 
+@dataclass
+class _File:
+    """What is kept of a file until all are read."""
+
+    name: str
+    budget: Budget
+    neighbours: Neighbours
+    skip: Sequence[str]
+    findings: dict[Located, None] = field(default_factory=dict)
+    questions: list[tuple[int, str, Question]] = field(default_factory=list)
+
+    def add(self, line: int, about: str, said: Remark | Question) -> None:
+        if callable(said):
+            self.questions.append((line, about, said))
+        elif said[0] not in self.skip:
+            self.budget.count_finding(line)
+            self.findings[Located(self.name, line, about, *said)] = None
+
+    def answer(self) -> None:
+        self.budget.start_clock()
+        for line, about, question in self.questions:
+            self.budget.check_clock()
+            for remark in question(self.neighbours):
+                self.add(line, about, remark)
+
+
 class _Run:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.findings: list[Located] = []
+    def __init__(self, settings: Settings, skip: Sequence[str]) -> None:
+        self.settings, self.skip = settings, skip
         self.errors: list[Located] = []
         self.skipped: dict[str, str] = {}
         """Why, by file."""
         self.objects = 0
-        self._read: dict[str, list[Lined]] = {}
+        self._files: list[_File] = []
+        self._neighbours = Neighbours()
 
     def read(self, path: str, is_named: bool) -> None:
         """A folder also holds files that are not for Kubernetes, which are no error."""
-        file, content = _STDIN if path == "-" else path, b""
+        name, content = _STDIN if path == "-" else path, b""
         if not is_named and _is_chart_template(Path(path)):
-            self.skipped[file] = _TEMPLATE
+            self.skipped[name] = _TEMPLATE
             return
         try:
             with click.open_file(path, "rb") as stream:
-                content = stream.read()
-            for document in documents.documents(content):
-                for found in documents.objects(document, or_other_mappings=True):
-                    self._add(file, found, is_named and path != "-")
+                content = stream.read(FILE_BYTES + 1)
+            self._check(name, content, takes_any_mapping=is_named and path != "-")
         except OSError as error:
-            self.errors.append(Located(file, 0, "", "unreadable", error.strerror or str(error)))
+            self._fail(name, 0, error.strerror or str(error))
         except UnreadableError as error:
-            is_ours = _FOR_KUBERNETES.search(content.replace(b"\0", b""))  # as UTF-16 has them
-            if is_named or (is_ours and not error.is_template):
-                self.errors.append(Located(file, error.line, "", "unreadable", str(error)))
+            is_template = isinstance(error, TemplateError)
+            is_ours = _FOR_KUBERNETES.search(content.replace(b"\0", b""))  # UTF-16 has zero bytes.
+            if is_named or (is_ours and not is_template):
+                self._fail(name, error.line, str(error))
             else:
-                self.skipped[file] = _TEMPLATE if error.is_template else _NO_MANIFEST
+                self.skipped[name] = _TEMPLATE if is_template else _NO_MANIFEST
 
-    def check(self) -> None:
-        everywhere = Neighbours()
-        for found in chain.from_iterable(self._read.values()):
-            everywhere.add_sources(found)
-        for file, objects in self._read.items():
-            read = {one for found in objects for one in checks.well_placed(found, self.settings)}
-            for found in objects:
-                located = dict.fromkeys(self._findings(file, found, replace(everywhere, read=read)))
-                self.findings += sorted(located, key=lambda one: one.line)
-        self._find_cycles()
+    def findings(self) -> Iterable[Located]:
+        """Call it once every file is read."""
+        for file in self._files:
+            try:
+                file.answer()
+            except LimitError as error:
+                self._fail(file.name, error.line, str(error))
+            yield from sorted(file.findings, key=lambda one: one.line)
 
-    def _add(self, file: str, found: Json | None, is_named: bool) -> None:
-        if isinstance(found, Lined) and (is_named or "kind" in found or _has_annotations(found)):
-            self.objects += 1
-            self._read.setdefault(file, []).append(found)
-        else:
-            self.skipped.setdefault(file, _NO_MANIFEST)
+    def _fail(self, name: str, line: int, cause: str) -> None:
+        if all(error.file != name for error in self.errors):
+            self.errors.append(Located(name, line, "", "unreadable", cause))
 
-    def _findings(self, file: str, found: Lined, neighbours: Neighbours) -> Iterator[Located]:
-        for finding in checks.findings(found, self.settings, neighbours):
-            yield _located(file, found, finding)
-        for part, line_in_file in embedded.fragments(found):
-            for one in checks.findings(part, self.settings, neighbours, is_part=True):
-                line = line_in_file(documents.line_of(part, one.path))
-                yield Located(file, line, _name(found), one.check, one.message)
+    def _check(self, name: str, content: bytes, takes_any_mapping: bool) -> None:
+        budget = Budget(len(content))
+        file = _File(name, budget, replace(self._neighbours, well_placed=set()), self.skip)
+        self._files.append(file)
+        for value, anchors in documents.documents(content, budget):
+            origin = checks.File(anchors, budget.check_clock)
+            for found in documents.objects(value):
+                budget.check_clock()
+                if found is not None and (
+                    takes_any_mapping or "kind" in found or _has_annotations(found, budget)
+                ):
+                    self.objects += 1
+                    self._check_object(found, file, origin)
+                else:
+                    self.skipped.setdefault(name, _NO_MANIFEST)
+            budget.start_document()
 
-    def _find_cycles(self) -> None:
-        ordered = [
-            (file, found, workload.key, policy_of(workload, {}, self.settings))
-            for file, objects in self._read.items()
-            for found in objects
-            if (workload := checks.workload_of(found, self.settings))
-        ]
-        ordered = [one for one in ordered if one[-1].after]
-        peers = {key: Peer(Progress("complete"), policy.after) for *_, key, policy in ordered}
-        for file, found, key, policy in ordered:
-            hold = holds.order_hold(key, policy, peers.get)
-            if hold and hold.reason == holds.AFTER_CYCLE:
-                path = ("metadata", "annotations", AFTER)
-                self.findings.append(_located(file, found, Finding(path, "cycle", hold.detail)))
+    def _check_object(self, found: Lined, file: _File, origin: checks.File) -> None:
+        subject, about = Subject(found, self.settings, origin), _name(found)
+        for path, said in chain(subject.introduce(file.neighbours), subject.remarks()):
+            file.add(documents.line_of(found, path), about, said)
+        for part, line_in_file, anchors in embedded.fragments(found, file.budget):
+            file.budget.check_clock()
+            inside = origin._replace(anchors=ChainMap(anchors, origin.anchors))  # type: ignore[arg-type]
+            for path, said in Subject(part, self.settings, inside, is_part=True).remarks():
+                file.add(line_in_file(documents.line_of(part, path)), about, said)
 
 
 @click.command(cls=flags.Command)
@@ -146,14 +170,14 @@ def lint(ctx: click.Context, paths: Sequence[str], skip: Sequence[str], output: 
     It takes the flags of `rollcall run`, such as --auto-reload-all. It exits with 1 for findings,
     and with 2 when something could not be read.
     """
-    run = _Run(flags.settings_from(_ALL_ON | flags.given(ctx)))
+    run = _Run(flags.settings_from(_ALL_ON | flags.given(ctx)), skip)
+    named = set(paths)
     for path in dict.fromkeys(_files(paths)):
-        run.read(path, is_named=path in paths)
-    run.check()
+        run.read(path, is_named=path in named)
+    found = list(run.findings())
     if not run.objects and not run.errors:
         where = ", ".join(_STDIN if path == "-" else path for path in paths)
         run.errors.append(Located(where, 0, "", "unreadable", "it holds no Kubernetes object"))
-    found = [one for one in run.findings if one.check not in skip]
     if output == "json":
         errors = [{"file": e.file, "line": e.line, "message": e.message} for e in run.errors]
         listed = {"findings": list(map(asdict, found)), "errors": errors, "skipped": [*run.skipped]}
@@ -179,9 +203,9 @@ def _is_chart_template(path: Path) -> bool:
     return any(p.name == "templates" and (p.parent / "Chart.yaml").exists() for p in path.parents)
 
 
-def _has_annotations(found: Lined) -> bool:
+def _has_annotations(found: Lined, budget: Budget) -> bool:
     """Whether a document with no `kind`, such as a chart's values, says anything to Rollcall."""
-    parts = (found, *(fragment.found for fragment in embedded.fragments(found)))
+    parts = chain([found], (fragment.found for fragment in embedded.fragments(found, budget)))
     return any(
         vocabulary.looks_like_an_annotation(key) or key.lower().endswith("annotations")
         for part in parts
@@ -191,13 +215,8 @@ def _has_annotations(found: Lined) -> bool:
 
 
 def _name(found: Json) -> str:
-    kind = found.get("kind") if isinstance(found.get("kind"), str) else ""
-    return f"{str(kind).lower()}/{strings_in(found, 'metadata').get('name', '')}".strip("/")
-
-
-def _located(file: str, found: Json, finding: Finding) -> Located:
-    line = documents.line_of(found, finding.path)
-    return Located(file, line, _name(found), finding.check, finding.message)
+    kind, name = strings_in(found).get("kind", ""), strings_in(found, "metadata").get("name", "")
+    return f"{kind.lower()}/{name}".strip("/")[:_LONGEST_NAME]
 
 
 def _show(run: _Run, found: list[Located]) -> None:

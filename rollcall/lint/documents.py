@@ -1,36 +1,43 @@
 """Reads manifests, keeping the line of each key. No error quotes the text, which may be secret."""
 
 import codecs
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import yaml
 
 from core.kube.kinds import Json
+from rollcall.lint.budget import DEPTH, Budget, LimitError, UnreadableError
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-# Never looked into, so nothing of a Secret's content can reach a message.
+Path = tuple[str | int, ...]
+
+# These fields are never looked into, so nothing of a Secret's content can reach a message.
 CONTENT = ("data", "stringData", "binaryData", "status")
-_DEEPEST = 200
-_MOST_ALIASED_VALUES = 1_000_000
-# As Kubernetes reads YAML: 1.1's booleans, but neither its dates nor its base-60 numbers.
-_NULL = re.compile(r"|~|null|Null|NULL")
-_BOOLEAN = re.compile(r"[yYnN]|[Yy]es|YES|[Nn]o|NO|[Tt]rue|TRUE|[Ff]alse|FALSE|[Oo](n|ff)|ON|OFF")
-_NUMBER = re.compile(r"[-+]?([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|0x[0-9a-fA-F]+")
+_GENERATED = ("managedFields", "openAPIV3Schema")
+_MOST_DIRECTIVES = 1000
+# Kubernetes reads YAML 1.1's booleans, but neither its dates nor its base-60 numbers.
+_NO_STRING = re.compile(
+    r"(?P<null>|~|null|Null|NULL)"
+    r"|(?P<boolean>[yYnN]|[Yy]es|YES|[Nn]o|NO|[Tt]rue|TRUE|[Ff]alse|FALSE|[Oo](?:n|ff)|ON|OFF)"
+    r"|(?P<number>[-+]?(?:[0-9][0-9_]*+\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?|0x[0-9a-fA-F]++)"
+)
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 _QUOTED_INPUT = re.compile(r",? but (found|got) .*|(?<=character) ['\"].*['\"]|(?<=handle) .*")
-_TEMPLATE = "it looks like a template: pipe the output of `helm template` to `rollcall lint -`"
+_TOO_DEEP = f"it is nested deeper than the limit of {DEPTH} levels"
+_NOTHING: Mapping[str, Any] = {}
 
 
-class UnreadableError(Exception):
-    def __init__(self, line: int, cause: str) -> None:
-        super().__init__(cause)
-        self.line = line
-        self.is_template = cause == _TEMPLATE
+class TemplateError(UnreadableError):
+    def __init__(self, line: int) -> None:
+        advice = "pipe the output of `helm template` to `rollcall lint -`"
+        super().__init__(line, f"it looks like a template: {advice}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Unquoted:
     """A scalar that Kubernetes does not take for a string."""
 
@@ -39,176 +46,247 @@ class Unquoted:
 
 
 class Lined(dict[str, Any]):
+    """A mapping that knows its lines. A document may have very many, so what is empty is shared."""
+
+    __slots__ = ("later_lines", "line", "literal", "overridden")
+
     def __init__(self, line: int) -> None:
         self.line = line
-        self.lines: dict[str, int] = {}
-        self.overridden: dict[str, Any] = {}
+        self.later_lines: Mapping[str, int] = _NOTHING
+        self.overridden: Mapping[str, Any] = _NOTHING
         """The earlier value of each key that is written twice."""
-        self.literal: set[str] = set()
-        """The keys whose value is a `|` block, which keeps its lines."""
+        self.literal: Mapping[str, bool] = _NOTHING
+        """Has the keys whose value is a `|` block, which keeps its lines."""
+
+    def line_of(self, key: str) -> int:
+        return self.later_lines.get(key, self.line)
 
 
-def documents(content: bytes) -> Iterator[Any]:
+class Document(NamedTuple):
+    value: Any
+    anchors: Mapping[str, str]
+    """The text of each anchor. It is empty for a collection, and for what may be secret."""
+
+
+def documents(content: bytes, budget: Budget) -> Iterator[Document]:
     """Each document that is not empty. Those before an error still come."""
     # `cat *.yaml` leaves a BOM at the start of each file, and YAML expects only the first.
     content = content.replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    events = yaml.parse(content, _LOADER)
+    # JSON escapes an emoji as two surrogates, which libyaml refuses. No check depends on them.
+    content = _SURROGATE.sub(rb"\\ufffd", content)
+    # libyaml compares each directive with all before it, and cannot be stopped while it does.
+    if content.replace(b"\0", b"").count(b"%TAG") > _MOST_DIRECTIVES:
+        raise LimitError(0, f"the limit is {_MOST_DIRECTIVES:,} %TAG directives")
+    events = iter(yaml.CSafeLoader(content).get_event, None)
     try:
         for event in events:
             if isinstance(event, yaml.DocumentStartEvent):
-                document = _Builder(events).build(next(events), 0)
-                if document is not None:
-                    yield document
+                builder = _Builder(events, budget)
+                if (value := builder.build(next(events), 0)) is not None:
+                    yield Document(value, builder.texts)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, content) from None
     except yaml.reader.ReaderError as error:
         line = content[: error.position].count(b"\n") + 1
         cause = "it holds a control character, or is not UTF-8; save it as UTF-8 text"
         raise UnreadableError(line, cause) from None
+    except UnicodeDecodeError:  # libyaml does not check the bytes that a tag escapes with %.
+        raise UnreadableError(0, "it is not valid YAML: a tag is not UTF-8") from None
 
 
-def objects(
-    document: Any, kind: str = "", api_version: Any = None, or_other_mappings: bool = False
-) -> Iterator[Json | None]:
-    """The objects in a document, with Lists opened. None for what is no Kubernetes object."""
+def objects(document: Any, kind: str = "", api_version: Any = None) -> Iterator[Lined | None]:
+    """The mappings that a document consists of, with Lists opened. None for anything else."""
     if isinstance(document, list):
         for item in document:
-            yield from objects(item, kind, api_version, or_other_mappings)
+            yield from objects(item, kind, api_version)
         return
-    if isinstance(document, dict) and kind:  # the API server leaves these out of a list's items
+    if not isinstance(document, Lined):
+        yield None
+        return
+    if kind:  # The API server leaves these out of a list's items.
         document.setdefault("kind", kind)
         document.setdefault("apiVersion", api_version)
-    if not isinstance(document, dict) or not isinstance(document.get("kind"), str):
-        yield document if or_other_mappings and isinstance(document, dict) else None
-    elif document["kind"].endswith("List") and "items" in document:
-        inner = document["kind"].removesuffix("List")
+    own = document.get("kind")
+    if isinstance(own, str) and own.endswith("List") and "items" in document:
         items = document["items"] or []
-        yield from objects(items, inner, document.get("apiVersion"), or_other_mappings)
+        yield from objects(items, own.removesuffix("List"), document.get("apiVersion"))
     else:
         yield document
 
 
-def mappings(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[Any, Json]]:
-    """Each mapping that may hold annotations, with its path."""
+def mappings(value: Any, path: Path = ()) -> Iterator[tuple[Path, Json]]:
+    """Each mapping that may hold annotations, with its path, in the order of the file."""
+    # Nested generators would pass each mapping up through every level above it.
+    stack: list[Iterator[tuple[Path, Any]]] = [iter([(path, value)])]
+    while stack:
+        for at, inner in stack[-1]:
+            if isinstance(inner, dict):
+                yield at, inner
+            stack.append(_collections_in(inner, at))
+            break
+        else:
+            stack.pop()
+
+
+def _collections_in(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
     if isinstance(value, dict):
-        yield path, value
-        hidden = CONTENT if not path or "kind" in value else ()
+        hidden = _GENERATED + CONTENT if not path or "kind" in value else _GENERATED
         for key, inner in value.items():
-            if key not in ("managedFields", "openAPIV3Schema", *hidden):
-                yield from mappings(inner, (*path, key))
+            if isinstance(inner, (dict, list)) and key not in hidden:
+                yield (*path, key), inner
     elif isinstance(value, list):
         for index, inner in enumerate(value):
-            yield from mappings(inner, (*path, index))
+            if isinstance(inner, (dict, list)):
+                yield (*path, index), inner
 
 
-def line_of(found: Any, path: tuple[str | int, ...]) -> int:
+def line_of(found: Any, path: Path) -> int:
+    """The line of the last key along the path that is there."""
     line = found.line
     for step in path:
-        if isinstance(found, Lined):
-            if step not in found.lines:
-                break
-            line = found.lines[str(step)]
+        if isinstance(found, Lined) and step in found:
+            line = found.line_of(str(step))
+        elif not (isinstance(found, list) and isinstance(step, int)):
+            break
         found = found[step]
     return int(line)
+
+
+class _Anchored(NamedTuple):
+    """A value, and what it would take to write it out with no aliases."""
+
+    value: Any
+    values: int
+    characters: int
+    depth: int
 
 
 class _Builder:
     """PyYAML's own constructor drops lines and repeated keys, and quotes values in its errors."""
 
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._size = self._aliased = 0
+    def __init__(self, events: Iterator[Any], budget: Budget) -> None:
+        self.texts: dict[str, str] = {}
+        self._events, self._budget = events, budget
+        self._anchors: dict[str, _Anchored] = {}
+        self._values = self._characters = self._deepest = 0
+        self._in_content = False
 
     def build(self, event: Any, depth: int) -> Any:
-        line, before = event.start_mark.line + 1, self._size
+        line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(str(event.anchor), line)
-        if depth > _DEEPEST:
-            raise UnreadableError(line, f"it is nested more than {_DEEPEST} deep")
-        self._size += 1
-        if isinstance(event, yaml.ScalarEvent):
-            value = _scalar(event)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self.build(item, depth + 1) for item in self._until_end()]
-        else:
-            value = self._mapping(line, depth + 1)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._size - before
+            return self._alias(str(event.anchor), line, depth)
+        if not event.anchor:
+            return self._written(event, line, depth)
+        self._budget.count_value(line)  # An anchor takes memory of its own.
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = depth
+        value = self._written(event, line, depth)
+        self._anchors[event.anchor] = _Anchored(
+            value, self._values - values, self._characters - characters, self._deepest - depth
+        )
+        self._deepest = max(deepest, self._deepest)
+        self.texts[event.anchor] = value if isinstance(value, str) and not self._in_content else ""
         return value
 
-    def _until_end(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield event
+    def _written(self, event: Any, line: int, depth: int) -> Any:
+        self._budget.count_value(line)
+        self._values += 1
+        if depth > self._deepest:
+            self._reach(depth, line)
+        if isinstance(event, yaml.ScalarEvent):
+            self._characters += len(event.value)
+            return _scalar(event)
+        if isinstance(event, yaml.MappingStartEvent):
+            return self._mapping(line, depth + 1)
+        items = []
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            items.append(self.build(event, depth + 1))
+        return items
 
-    def _alias(self, anchor: str, line: int) -> Any:
-        if anchor not in self._anchors:
+    def _alias(self, anchor: str, line: int, depth: int) -> Any:
+        if (anchored := self._anchors.get(anchor)) is None:
             cause = "an alias has no anchor before it; a value that starts with * needs quotes"
             raise UnreadableError(line, cause)
-        value, size = self._anchors[anchor]
-        self._size += size
-        self._aliased += size
-        if self._aliased > _MOST_ALIASED_VALUES:
-            raise UnreadableError(line, "its aliases expand to more than a million values")
-        return value
+        self._reach(depth + anchored.depth, line)
+        self._budget.count_alias(anchored.values, anchored.characters, line)
+        self._values += anchored.values
+        self._characters += anchored.characters
+        return anchored.value
+
+    def _reach(self, depth: int, line: int) -> None:
+        if depth > DEPTH:
+            raise LimitError(line, _TOO_DEEP)
+        self._deepest = max(depth, self._deepest)
 
     def _mapping(self, first_line: int, depth: int) -> Lined:
-        found, written = Lined(first_line), set()
-        for event in self._until_end():
+        found, was_in_content = Lined(first_line), self._in_content
+        lines, overridden, literal = {}, {}, {}
+        merged: list[Lined] = []
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             line, key = event.start_mark.line + 1, self.build(event, depth)
-            if isinstance(key, dict | list):
-                raise UnreadableError(line, _TEMPLATE)  # to YAML, {{ x }} is a key in a key
+            if isinstance(key, (dict, list)):
+                raise TemplateError(line)  # To YAML, {{ x }} is a mapping that is used as a key.
             name = key.text if isinstance(key, Unquoted) else key or ""
-            start = next(self._events)
-            value = self.build(start, depth)
-            if getattr(start, "style", "") == "|":
-                found.literal.add(name)
+            self._in_content = was_in_content or name in CONTENT
+            value = self.build(start := next(self._events), depth)
+            self._in_content = was_in_content
             if name == "<<":
-                _merge(found, value, line)
+                merged += _to_merge(value, line)
                 continue
-            if name in written:
-                found.overridden[name] = found[name]
-            written.add(name)
-            found[name], found.lines[name] = value, line
+            if getattr(start, "style", "") == "|":
+                literal[name] = True
+            if name in found:
+                overridden[name] = found[name]
+            found[name] = value
+            if line != first_line:
+                lines[name] = line
+        for other in merged:
+            self._budget.check_clock()
+            for name in [name for name in other if name not in found]:
+                found[name], lines[name] = other[name], other.line_of(name)
+                if name in other.literal:
+                    literal[name] = True
+        found.later_lines = lines or _NOTHING
+        found.overridden, found.literal = overridden or _NOTHING, literal or _NOTHING
         return found
 
 
-def _merge(found: Lined, merged: Any, line: int) -> None:
-    for other in merged if isinstance(merged, list) else [merged]:
-        if not isinstance(other, Lined):
-            raise UnreadableError(line, "<< needs a mapping, or a list of mappings")
-        for name, value in other.items():
-            if name not in found:
-                found[name], found.lines[name] = value, other.lines[name]
+def _to_merge(value: Any, line: int) -> list[Lined]:
+    others = value if isinstance(value, list) else [value]
+    if not all(isinstance(other, Lined) for other in others):
+        raise UnreadableError(line, "<< needs a mapping, or a list of mappings")
+    return others
 
 
 def _scalar(event: Any) -> Any:
-    if event.tag in ("tag:yaml.org,2002:bool", "tag:yaml.org,2002:int") or event.implicit[0]:
-        if _NULL.fullmatch(event.value):
-            return None
-        if _BOOLEAN.fullmatch(event.value):
-            return Unquoted(event.value, "boolean")
-        if _NUMBER.fullmatch(event.value):
-            return Unquoted(event.value, "number")
+    is_plain = event.implicit[0] or event.tag in ("tag:yaml.org,2002:bool", "tag:yaml.org,2002:int")
+    if is_plain and (found := _NO_STRING.fullmatch(event.value)):
+        return None if found.lastgroup == "null" else Unquoted(event.value, str(found.lastgroup))
     return event.value
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, content: bytes) -> UnreadableError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     start = error.context_mark.line + 1 if error.context_mark else line
-    lines = content.splitlines()
-    here = b"".join(lines[line - 1 : line])
-    for near in (start, line - 1, line):
-        if re.search(rb"\{[{%]", b"".join(lines[near - 1 : near])):
-            return UnreadableError(near, _TEMPLATE)
-    if re.match(rb" *\t", here):
+    if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and has a limit too.
+        return LimitError(line, _TOO_DEEP)
+    near = {number: _line(content, number) for number in (start, max(line - 1, 1), line)}
+    for number, text in near.items():
+        if re.search(r"\{[{%]", text):
+            return TemplateError(number)
+    if re.match(r" *\t", near[line]):
         return UnreadableError(line, "it is indented with a tab, and YAML takes only spaces")
-    if here.startswith(b"```"):
+    if near[line].startswith("```"):
         return UnreadableError(line, "it has a Markdown fence (```); take that line out")
-    for near in (start, line - 1, line):
-        if "\xa0".encode() in b"".join(lines[near - 1 : near]):
-            return UnreadableError(near, "it has a no-break space; replace that with a plain one")
+    for number, text in near.items():
+        if "\xa0" in text:
+            return UnreadableError(number, "it has a no-break space; replace that with a plain one")
     cause = _QUOTED_INPUT.sub("", error.problem or "")
     if error.context and start != line:
         cause += f", {error.context} that starts on line {start}"
     return UnreadableError(line, f"it is not valid YAML: {cause}")
+
+
+def _line(content: bytes, number: int) -> str:
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace")
+    return next(islice(lines, number - 1, None), "")

@@ -1,15 +1,15 @@
 """Manifests inside a manifest: Helm values and patches as text, JSON Patches, Helm parameters."""
 
-import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from rollcall.lint import documents
-from rollcall.lint.documents import Lined, UnreadableError
+from rollcall.lint.budget import Budget, LimitError, UnreadableError
+from rollcall.lint.documents import Lined
 
 _TEXT_FIELDS = ("values", "valuesContent", "patch", "patchesStrategicMerge")
-_BRACES = re.compile(r"\{\{.*?\}\}")
+_BRACES = re.compile(r"\{\{(?:[^{}\n]++|\{(?!\{)|\}(?!\}))*+\}\}")
 _ACTION_LINE = re.compile(r"^[ \t]*\{\{.*\}\}[ \t]*$", re.MULTILINE)
 _UNKNOWN = "${unknown}"
 """A value that is not worth checking, written as a placeholder."""
@@ -17,51 +17,68 @@ _UNKNOWN = "${unknown}"
 
 class Fragment(NamedTuple):
     found: Lined
-    line_in_file: Callable[[int], int]
+    line_in_file: Callable[[int], int] = int
+    anchors: Mapping[str, str] = {}
+    """Those of the inline text that it comes from."""
 
 
-def fragments(found: Lined) -> Iterator[Fragment]:
+def fragments(found: Lined, budget: Budget) -> Iterator[Fragment]:
+    for holder in _distinct_mappings(found):
+        yield from map(Fragment, _assigned(holder))
+        for field in _TEXT_FIELDS:
+            if field in holder:
+                yield from _parsed(holder, field, budget)
+
+
+def _distinct_mappings(found: Lined) -> Iterator[Lined]:
+    """Those that may hold a fragment. One that an alias repeats would give the same findings."""
+    seen = set()
     for _, holder in documents.mappings(found):
-        if isinstance(holder, Lined):
-            yield from (Fragment(one, int) for one in _assigned(holder))
-            for field in _TEXT_FIELDS:
-                yield from _parsed(holder, field)
+        may_hold = not holder.keys().isdisjoint(("op", "value", *_TEXT_FIELDS))
+        if may_hold and isinstance(holder, Lined) and id(holder) not in seen:
+            seen.add(id(holder))
+            yield holder
 
 
-def _parsed(holder: Lined, field: str) -> Iterator[Fragment]:
+def _parsed(holder: Lined, field: str, budget: Budget) -> Iterator[Fragment]:
     def line_in_file(line: int) -> int:
-        return holder.lines[field] + line * (field in holder.literal)
+        return holder.line_of(field) + line * (field in holder.literal)
 
-    value = holder.get(field)
+    value = holder[field]
     for text in value if isinstance(value, list) else [value]:
         if not isinstance(text, str) or ":" not in text:
             continue
+        budget.check_clock()
         content = _BRACES.sub(_UNKNOWN, _ACTION_LINE.sub("", text)).encode(errors="replace")
-        with contextlib.suppress(UnreadableError):  # such a field may hold any text
-            for document in documents.documents(content):
-                for inner in documents.objects(document, or_other_mappings=True):
-                    if isinstance(inner, Lined):
-                        yield Fragment(inner, line_in_file)
-                        operations = (m for _, m in documents.mappings(inner))
-                        for one in (one for m in operations for one in _assigned(m)):
-                            yield Fragment(one, line_in_file)
+        try:
+            for document in documents.documents(content, budget):
+                for inner in filter(None, documents.objects(document.value)):
+                    yield Fragment(inner, line_in_file, document.anchors)
+                    for operation in _distinct_mappings(inner):
+                        for one in _assigned(operation):
+                            yield Fragment(one, line_in_file, document.anchors)
+        except LimitError as error:
+            raise LimitError(holder.line_of(field), str(error)) from None
+        except UnreadableError:
+            continue  # Such a field may hold any text.
 
 
-def _assigned(holder: Any) -> Iterator[Lined]:
+def _assigned(holder: Lined) -> Iterator[Lined]:
     """What a JSON Patch operation, or one of Argo CD's Helm parameters, would set."""
     path, name = holder.get("path"), holder.get("name")
     if holder.get("op") in ("add", "replace") and isinstance(path, str):
-        steps = [step.replace("~1", "/").replace("~0", "~") for step in path.split("/")[1:]]
+        steps = [step.replace("~1", "/").replace("~0", "~") for step in path.rsplit("/", 3)[1:]]
         if steps:
-            yield _nested(steps, holder.get("value"), holder.lines["path"])
+            yield _nested(steps, holder.get("value"), holder.line_of("path"))
     elif isinstance(name, str) and "\\." in name and "value" in holder:
-        steps = [step.replace("\\", "").strip('"') for step in re.split(r"(?<!\\)\.", name)]
-        yield _nested(steps, _UNKNOWN, holder.lines["name"])
+        escaped = name.replace("\\.", "\0").rsplit(".", 3)[-3:]
+        steps = [step.replace("\0", ".").replace("\\", "").strip('"') for step in escaped]
+        yield _nested(steps, _UNKNOWN, holder.line_of("name"))
 
 
 def _nested(steps: list[str], value: Any, line: int) -> Lined:
-    for step in reversed(steps[-3:]):
+    for step in reversed(steps):
         outer = Lined(line)
-        outer[step], outer.lines[step] = value, line
+        outer[step] = value
         value = outer
     return outer

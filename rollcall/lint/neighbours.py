@@ -1,56 +1,61 @@
 """What the other manifests of a run show about one of them."""
 
 import re
-from collections.abc import Iterable, Iterator
+import string
+from collections import defaultdict
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 
 from core.kube import kinds
 from core.kube.kinds import Json, objects_in, strings_in
+from core.model.workload import WorkloadKey
+from core.pacing.holds import Peer
 from rollcall.lint.operators import made_secret
 
 _GENERATORS = {"configMapGenerator": kinds.CONFIGMAP, "secretGenerator": kinds.SECRET}
 _VARIANT = re.compile(r"[0-9]+|\b[a-z]{1,2}\b")
 _SHORTEST_NAME = 5
+_LETTERS = string.ascii_lowercase + "-."
 
 
 @dataclass
 class Neighbours:
-    sources: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
-    """By kind: the namespace, which is empty if it is left to the tool, and the name."""
-    read: set[tuple[str, str]] = field(default_factory=set)
+    sources: dict[str, dict[str, set[str]]] = field(default_factory=lambda: defaultdict(dict))
+    """By kind and name, the namespaces that have it. An empty one is left to the deploy tool."""
+    ordered: dict[WorkloadKey, Peer] = field(default_factory=dict)
+    """The workloads that have `rollcall/after`."""
+    well_placed: set[tuple[str, str]] = field(default_factory=set)
     """The annotations of this one file that are where they belong, with their values."""
 
     def add_sources(self, found: Json) -> None:
         namespace = strings_in(found, "metadata").get("namespace", "")
         for kind, name in _defined(found):
-            self.sources.setdefault(kind, set()).add((namespace, name))
+            self.sources[kind].setdefault(name, set()).add(namespace)
 
-    def names(self, kind: str, namespace: str) -> set[str]:
-        known = self.sources.get(kind, ())
-        return {name for home, name in known if home == namespace or "" in (home, namespace)}
-
-
-def near_miss(name: str, known: Iterable[str]) -> str | None:
-    """A name that is one slip of the hand away. `web-v1` and `db-eu` have siblings, not typos."""
-    if len(name) < _SHORTEST_NAME:
-        return None
-    close = (other for other in known if _is_one_edit(name, other))
-    return min((o for o in close if _VARIANT.findall(o) == _VARIANT.findall(name)), default=None)
+    def has(self, kind: str, namespace: str, name: str) -> bool:
+        homes = self.sources[kind].get(name)
+        return homes is not None and (not namespace or namespace in homes or "" in homes)
 
 
-def _is_one_edit(first: str, second: str) -> bool:
-    if first == second or abs(len(first) - len(second)) > 1:
-        return False
-    pairs = enumerate(zip(first, second, strict=False))
-    at = next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
-    a, b = first[at:], second[at:]
-    return a[1:] in (b, b[1:]) or a == b[1:] or a[1::-1] + a[2:] == b
+def near_misses(name: str, *known: Set[str]) -> list[str]:
+    """The known names that are one typo away. `web-v1` and `db-eu` have siblings, not typos.
+
+    It tries each typo, so that the cost does not grow with the number of known names.
+    """
+    if len(name) < _SHORTEST_NAME or not any(known):
+        return []
+    cuts = [(name[:at], name[at:], name[at + 1 :]) for at in range(len(name) + 1)]
+    typos = {head + tail for head, _, tail in cuts}
+    typos |= {head + rest[1::-1] + rest[2:] for head, rest, _ in cuts}
+    typos |= {f"{head}{one}{end}" for head, *ends in cuts for end in ends for one in _LETTERS}
+    close = {other for names in known for other in names & typos} - {name}
+    return sorted(other for other in close if _VARIANT.findall(other) == _VARIANT.findall(name))
 
 
 def _defined(found: Json) -> Iterator[tuple[str, str]]:
-    if (kind := str(found.get("kind")).lower()) in kinds.SOURCES:
+    if (kind := strings_in(found).get("kind", "").lower()) in kinds.SOURCES:
         yield kind, strings_in(found, "metadata").get("name", "")
     elif secret := made_secret(found):
         yield kinds.SECRET, secret.name
     for generator, kind in _GENERATORS.items():
-        yield from ((kind, str(one.get("name"))) for one in objects_in(found, generator))
+        yield from ((kind, strings_in(one).get("name", "")) for one in objects_in(found, generator))

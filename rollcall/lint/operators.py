@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from core.kube.kinds import Json, dig
-
-Path = tuple[str | int, ...]
+from rollcall.lint.documents import Path
 
 
 class MadeSecret(NamedTuple):
@@ -26,8 +25,8 @@ def made_secret(found: Json) -> MadeSecret | None:
             holder = "spec.target.template.metadata" if has_template else "metadata"
         case _:
             return None
-    return MadeSecret(str(name), (*holder.split("."), "annotations"))
+    return MadeSecret(name if isinstance(name, str) else "", (*holder.split("."), "annotations"))
 
 
 def group_of(api_version: object) -> str:
-    return str(api_version or "").rpartition("/")[0]
+    return api_version.rpartition("/")[0] if isinstance(api_version, str) else ""

@@ -1,10 +1,11 @@
 """Values that are refused, and values that are taken to mean something else."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import filterfalse, islice
 
-from core.base import values
+from core.base import limits, values
 from core.base.errors import quoted
 from core.config import stages
 from core.config.settings import Settings
@@ -13,16 +14,19 @@ from core.following.dialects import kubepkg, wave
 from core.following.interest import DIALECTS
 from core.following.source_lists import problems_with_keys
 from core.kube import kinds
+from core.model.references import Uses
 from core.model.workload import Workload
 from core.pacing.policy import policy_of
-from rollcall.lint.neighbours import near_miss
+from rollcall.lint.neighbours import Neighbours, near_misses
 from rollcall.lint.vocabulary import Term
 
 Remark = tuple[str, str]
 """The name of a check, and a message."""
 
 _GLOB_STAR = re.compile(r"(?<=[a-z0-9-])(?<!\\[a-z])\*")
-_NEVER_IN_A_NAME = re.compile(r"[\s;\"'/]|^[\w.-]*[A-Z_][\w.-]*$")
+_NEVER_IN_A_NAME = re.compile(r"[\s;\"'/]|^(?=.*[A-Z_])[\w.-]*$")
+# After a dot or a bracket, a star belongs to a pattern.
+_ALIAS = re.compile(r"(?<![.\])])\*(\w[\w-]{0,63})")
 _SWITCH_WORDS = ("true", "false", "yes", "enabled")
 _PARSERS: dict[str, Callable[[str], object]] = {"stages": stages.parse, "duration": values.duration}
 _CHOICES = {
@@ -71,33 +75,66 @@ def remarks(
         yield "invalid-value", f"{key}: {quoted(text)} has no effect; write exactly {spelled}"
 
 
-def unknown_names(
-    key: str, text: str, term: Term, workload: Workload, defined: set[str], settings: Settings
-) -> Iterator[Remark]:
-    """A name that nothing here defines is no mistake, unless something suggests what was meant."""
-    known = defined | {name for kind, name in workload.uses if kind == term.lists}
-    listed = [entry for entry in patterns.entries(text) if values.is_name(entry)]
-    other = kinds.SECRET if term.lists == kinds.CONFIGMAP else kinds.CONFIGMAP
-    annotations = {**workload.template_annotations, **workload.annotations}
-    other_list = patterns.entries(annotations.get(settings.annotations.named(other), ""))
-    for name in (name for name in listed if name not in known):
-        about = f"{key}: {quoted(name)}"
-        if term.syntax == "patterns" and (other, name) in workload.uses:
-            if name not in other_list:  # whoever lists it twice has two sources of that name
-                yield "wrong-source-kind", f"{about} is a {kinds.SOURCES[other].kind} in these pods"
-        elif meant := near_miss(name, known.difference(listed)):
-            kind = kinds.SOURCES[term.lists].kind
-            yield "near-miss", f"{about} is no {kind} here; did you mean {quoted(meant)}?"
+def unexpanded_alias(key: str, text: str, anchors: Mapping[str, str]) -> Remark | None:
+    """An alias that is only text, as in `themes,*name` or `"*name-env"`."""
+    for word in _ALIAS.finditer(text) if anchors else ():
+        name = word[1]
+        while name and name not in anchors:
+            name = name.rpartition("-")[0]
+        if name:
+            where = "inside quotes" if text == f"*{name}" else "inside a longer value"
+            meant = quoted(anchors[name]) if anchors[name] else "its value"
+            cause = f"YAML does not expand *{name} {where}, so {meant} is never read"
+            return "invalid-value", f"{key}: {cause}; write it out"
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class ListedNames:
+    """An annotation that lists sources, and what is needed of its workload to judge the names."""
+
+    key: str
+    text: str
+    term: Term
+    namespace: str
+    uses: Uses
+    other_text: str
+    """The list of Secrets if this is the list of ConfigMaps, and the reverse."""
+
+    def remarks(self, neighbours: Neighbours, check_clock: Callable[[], None]) -> Iterator[Remark]:
+        """A name that nothing defines is no mistake, unless something suggests what was meant."""
+        kind, other = self.term.lists, other_kind(self.term.lists)
+        listed = dict.fromkeys(filter(values.is_name, patterns.entries(self.text)))
+        other_list = set(patterns.entries(self.other_text))
+        used = {name for its_kind, name in self.uses if its_kind == kind}
+
+        def is_known(name: str) -> bool:
+            return name in used or neighbours.has(kind, self.namespace, name)
+
+        for name in islice(filterfalse(is_known, listed), limits.SOURCES_PER_WORKLOAD):
+            check_clock()
+            about = f"{self.key}: {quoted(name)}"
+            if self.term.syntax == "patterns" and (other, name) in self.uses:
+                if name not in other_list:  # Whoever lists it twice has two sources of that name.
+                    used_as = kinds.SOURCES[other].kind
+                    yield "wrong-source-kind", f"{about} is a {used_as} in these pods"
+                continue
+            close = near_misses(name, used, neighbours.sources[kind].keys())
+            if meant := next((one for one in close if is_known(one) and one not in listed), None):
+                what = kinds.SOURCES[kind].kind
+                yield "near-miss", f"{about} is no {what} here; did you mean {quoted(meant)}?"
+
+
+def other_kind(source_kind: str) -> str:
+    return kinds.SECRET if source_kind == kinds.CONFIGMAP else kinds.CONFIGMAP
 
 
 def _patterns(key: str, text: str, names_only: bool = False) -> Iterator[Remark]:
-    for problem in patterns.parse(text).problems:
+    parsed = patterns.parse(text)
+    for problem in parsed.problems:
         yield "invalid-value", f"{key}: {problem}"
-    for entry in patterns.entries(text):
+    for entry in (*parsed.patterns, *map("/".join, parsed.elsewhere if names_only else ())):
         about = f"{key}: {quoted(entry)}"
-        parsed = patterns.parse(entry)
-        if parsed.problems or (parsed.elsewhere and not names_only):
-            continue
         if _NEVER_IN_A_NAME.search(entry):
             advice = "names are lower-case, and are separated by commas"
             yield "invalid-value", f"{about} can match nothing: {advice}"

@@ -26,6 +26,8 @@ _FAMILY = re.compile(
     r"reload.*stakater|stakater.*reload|^rollcall(\.[\w.]+)?/|reload\.octohelm\.tech|^wave\.pusher\."
 )
 _TYPO = 0.88
+# Kubernetes allows a prefix of 253 characters, a slash, and a name of 63.
+_LONGEST_KEY = 317
 
 
 @dataclass(frozen=True)
@@ -98,19 +100,23 @@ def is_written_by_a_tool(key: str, names: AnnotationNames) -> bool:
 
 def is_in_the_family(key: str) -> bool:
     """Its prefix is one that only Rollcall, or a tool that it stands in for, has a use for."""
-    return bool(_FAMILY.search(key.lower()))
+    return bool(_FAMILY.search(key[:_LONGEST_KEY].lower()))
 
 
 def looks_like_an_annotation(key: str) -> bool:
     """Wherever it stands. The name of Reloader's image, chart or repository does not."""
     prefix, _, name = key.partition("/")
-    return is_in_the_family(f"{prefix}/") and "/" not in name and ("." in prefix or bool(name))
+    return ("." in prefix or bool(name)) and "/" not in name and is_in_the_family(f"{prefix}/")
+
+
+def meant(key: str, names: AnnotationNames) -> str | None:
+    """The annotation that an unknown key resembles."""
+    return _closest(key.strip()[:_LONGEST_KEY].lower(), names)
 
 
 @lru_cache(maxsize=4096)
-def meant(key: str, names: AnnotationNames) -> str | None:
-    """The annotation that an unknown key resembles."""
-    known, text = terms(names), key.strip().lower()[:300]
+def _closest(text: str, names: AnnotationNames) -> str | None:
+    known = terms(names)
     if not is_in_the_family(text):
         return next(iter(difflib.get_close_matches(text, known, 1, _TYPO)), None)
     # The long shared prefixes make all keys alike, so the last part has to be close as well.
@@ -122,3 +128,15 @@ def meant(key: str, names: AnnotationNames) -> str | None:
 
 def _last_part(key: str) -> str:
     return re.split(r"[./]", key)[-1]
+
+
+@lru_cache(maxsize=256)
+def kind_meant(kind: str, api_version: str) -> str | None:
+    """The right spelling of a kind that Kubernetes would refuse, such as `Configmap`."""
+    known = {
+        one.kind.lower(): one.kind
+        for one in (*kinds.SOURCES.values(), kinds.NAMESPACES, *kinds.BUILT_IN)
+        if one.api_version == api_version
+    }
+    close = difflib.get_close_matches(kind.lower(), known, 1, _TYPO)
+    return known[close[0]] if close and known[close[0]] != kind else None

@@ -64,6 +64,9 @@ def lint(rollcall):
         (web({"reload.octohelm.tech/secrets": "db"}), "mistyped", "octohelm.tech/secret?"),
         (other("Namespace", {"rollcall/frezee": "true"}), "mistyped", "rollcall/freeze?"),
         (other("Secret", {f"{R}/matches": "true"}), "mistyped", f"{R}/match?"),
+        (other("Configmap", {"rollcall/stages": "1"}), "mistyped", "write kind: ConfigMap"),
+        (other("secrets", {f"{R}/match": "true"}), "mistyped", "write kind: Secret"),
+        (web(AUTO) | {"kind": "Deploymnet"}, "mistyped", "write kind: Deployment"),
         (web({MAPS: "true"}), "switch-for-names", f'configmap.{R}/auto: "true"'),
         (web({MAPS: "other,app-*"}), "glob", "write 'app-.*'"),
         (web({MAPS: "*-app-*"}), "glob", "write '.*-app-.*'"),
@@ -165,6 +168,9 @@ def test_what_works_gets_no_finding(lint):
         other("Namespace", {"rollcall/freeze": "true"}),
         other("Secret", {f"{R}/match": "true"}, stringData={f"{R}/atuo": VALUE}),
         other("ExternalSecret", {f"{R}/match": "true"}, "external-secrets.io/v1"),
+        other("Config", {}),
+        other("ReplicaSet", {}, "apps/v1"),
+        other("Deployments", {}, "example.com/v1"),
         owned,
     ]
     ran = lint(yaml.safe_dump_all(good))
@@ -217,6 +223,7 @@ items:
         ),
         pytest.param(ANCHORED, 3, id="anchors"),
         pytest.param(json.dumps(yaml.safe_load(TYPO), indent="\t"), 7, id="json"),
+        pytest.param(json.dumps(yaml.safe_load(TYPO) | {"a": "\U0001f680"}), 1, id="json-emoji"),
     ],
 )
 def test_manifests_are_read_as_people_save_them(lint, content, line):
@@ -227,9 +234,6 @@ def test_manifests_are_read_as_people_save_them(lint, content, line):
 def test_a_second_annotations_block_loses_the_first(lint):
     (finding,) = lint(TYPO.replace("atuo", "auto") + "  annotations: {a: b}\n").json["findings"]
     assert (finding["line"], finding["check"]) == (7, "repeated")
-
-
-LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 
 @pytest.mark.parametrize(
@@ -243,10 +247,8 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         (f"  password: {VALUE}\xe9\n", 3, "not UTF-8"),
         (f"  password: {{{{ .Values.{VALUE} }}}}\n", 3, "helm template"),
         (f"  a: b\n  {{{{- if .Values.{VALUE} }}}}\n  c: d\n", 4, "helm template"),
-        ("  a: " + "[" * 5000, 3, "nest"),
         (f"  password:\xc2\xa0{VALUE}\n  user: a\n", 3, "no-break space"),
         ("```\n", 3, "Markdown fence"),
-        (LAUGHS, 20, "aliases expand"),
     ],
     ids=lambda value: str(value)[:20],
 )

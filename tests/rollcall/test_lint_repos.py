@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from rollcall.lint.neighbours import near_miss
+from rollcall.lint.neighbours import near_misses
 from tests.support import manifests
 from tests.support.manifests import AUTO, Use
 
@@ -160,7 +160,7 @@ def test_a_name_that_nearly_is_a_known_one(lint, annotations, meant):
 )
 def test_a_sibling_is_no_near_miss(pair):
     name, other = pair.split()
-    assert near_miss(name, [other]) is None
+    assert near_misses(name, {other}) == []
 
 
 def test_a_broken_manifest_in_a_folder_is_still_an_error(lint):
@@ -173,3 +173,21 @@ def test_a_values_file_passes_by_name_but_helms_error_does_not(rollcall, tmp_pat
     assert rollcall("lint", tmp_path / "values.yaml").code == 0
     assert rollcall("lint", tmp_path).code == 2
     assert rollcall("lint", "-", stdin="Error: no such chart\n").code == 2
+
+
+@pytest.mark.parametrize(
+    ("listed", "words"),
+    [
+        ("themes,*name", "*name inside a longer value, so 'shop' is never read"),
+        ("themes, *name-env", "*name inside a longer value"),
+        ("app-*name", "*name inside a longer value"),
+        ('"*name"', "*name inside quotes"),
+        ("themes,*key", "so its value is never read"),
+        ("*name", None),
+        ("themes,.*name,*other", None),
+    ],
+)
+def test_an_alias_that_yaml_takes_for_text(lint, listed, words):
+    head = "kind: HelmRelease\nname: &name shop\nstringData: {a: &key hunter2}\npodAnnotations:\n"
+    found = lint({"a.yaml": f"{head}  {MAPS}: {listed}\n"}).json["findings"]
+    assert [words in finding["message"] for finding in found] == ([True] if words else [])
