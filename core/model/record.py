@@ -78,6 +78,12 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether this content has been stored."""
     rejected: "Halt | None" = None
     """Rollcall has undone this very content for that failure, and it has come back."""
+    staging: str = ""
+    """A copy of the source's own stages and bake. See core/pacing/staging.py."""
+    inherits: bool = False
+    """A change has dropped those annotations, so the copy stays in force."""
+    last_good: str = ""
+    """Of a staged source: the end of the digest that this workload last ran with no failure."""
 
     @property
     def is_on_trial(self) -> bool:
@@ -99,8 +105,11 @@ class Halt(msgspec.Struct, frozen=True, omit_defaults=True):
     """The failed roll that stopped a staged change."""
 
     workload: str
+    """Empty where the reader may not know it: in the record of another namespace."""
     roll: str
     cause: str = ""
+    uid: str = ""
+    """A hash of that workload's uid."""
 
 
 class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -126,6 +135,8 @@ class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
     harmed_at: _Time = 0
     loops: _Count = 0
     """How many rolls in a row were followed by a change that their own pods may have made."""
+    unready: bool = False
+    """It is ranked last only because it lacked an available pod, so its roll can prove a little."""
 
     def only(self, labels: Container[str]) -> "Pending | None":
         """What it says of these sources. None if that is nothing."""

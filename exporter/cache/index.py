@@ -88,9 +88,12 @@ class Index:
     def namespace(self, name: str) -> Namespace:
         return self.namespaces.get(name) or namespaces.unknown(self.settings)
 
-    def staging(self, ref: SourceRef) -> Staging | None:
-        own, namespace = self._annotations.get(ref, {}), self.namespace(ref.namespace)
-        return staging_of(ref, own, namespace.annotations, self.settings)
+    def annotations(self, ref: SourceRef) -> Mapping[str, str]:
+        return self._annotations.get(ref, {})
+
+    def staging(self, ref: SourceRef, entry: Entry | None = None) -> Staging | None:
+        namespace = self.namespace(ref.namespace)
+        return staging_of(ref, self.annotations(ref), namespace.annotations, self.settings, entry)
 
     def has_changed(self, consumer: Consumer, ref: SourceRef) -> bool:
         """Whether the source's content may differ from what the consumer's record says."""
@@ -278,6 +281,8 @@ class Index:
         """The followers for which an edit of some keys needs no event."""
         follows = {key: self.consumers[key].following.follows[ref] for key in self.followers(ref)}
         tracked = {key: follow for key, follow in follows.items() if _counted(follow) != _ALL}
+        if tracked and self.staging(ref) and any(self._owes(key, ref) for key in follows):
+            return tracked  # or a key that is rewritten all the time would hold the stages
         is_wanted = self.settings.forward_all or self.settings.history
         return {} if not tracked or is_wanted or self.staging(ref) else tracked
 

@@ -192,7 +192,15 @@ class Reader:
             self.keys_for(believed, needs_key) if following else Keys(),
             hint,
             updated,
-            {ref: one for ref in following.follows if (one := self.staging(ref, found[ref]))},
+            {
+                ref: one
+                for ref in following.follows
+                if (
+                    one := self.staging(
+                        ref, found[ref], believed and believed.sources.get(ref.label(home))
+                    )
+                )
+            },
             owners=live.owners,
             unread=matches.entries,
         )
@@ -202,9 +210,11 @@ class Reader:
     ) -> Mapping[str, str]:
         return source.annotations if source else {}
 
-    def staging(self, ref: SourceRef, source: Source | None) -> Staging | None:
+    def staging(
+        self, ref: SourceRef, source: Source | None, entry: record.Entry | None = None
+    ) -> Staging | None:
         own, namespace = source.annotations if source else {}, self.namespace(ref.namespace)
-        return staging_of(ref, own, namespace.annotations, self.settings)
+        return staging_of(ref, own, namespace.annotations, self.settings, entry)
 
     def _believed(
         self, own: Record | None, hint: Hint | None, copies: Sequence[Record], uid: str
