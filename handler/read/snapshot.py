@@ -11,13 +11,14 @@ from core.kube.kinds import Json
 from core.model.digests import Key
 from core.model.ownership import Owners
 from core.model.pods import Pod
-from core.model.record import Entry, Record
+from core.model.record import Entry, Record, is_sealed
 from core.model.sources import Source, SourceRef
 from core.model.workload import Workload, WorkloadKey
 from core.pacing.facts import Turn, Unknown
 from core.pacing.holds import Peer
 from core.pacing.policy import Policy
 from core.pacing.staging import Staging
+from core.pacing.undoing import Answer, Stored
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,15 @@ class Snapshot:
     owners: Owners = field(default_factory=Owners)
     unread: Mapping[SourceRef, Entry] = field(default_factory=dict)
     """Sources that are here without their content, since they cause no roll, and their entries."""
+    stored: Mapping[str, Stored] = field(default_factory=dict)
+    """By label: the ConfigMaps whose contents are kept."""
+    answer: Answer | None = None
+    """What has just become of the change for which its last roll failed."""
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether a handler wrote the record. Whoever may edit the workload can write one too."""
+        return any(self.record and is_sealed(self.record, key) for key in self.keys.known)
 
     def label(self, ref: SourceRef) -> str:
         return ref.label(self.workload.key.namespace)
