@@ -48,6 +48,8 @@ class Reconciler:
             except record.NewerRecordError as error:
                 notices = (Notice("RecordTooNew", str(error)),)
                 return Result(key, Decision("skipped", str(error), notices=notices), live.workload)
+            except jobs.StillStoppingError as error:
+                return Result.plain(key, "deferred", str(error))
             except ApiError as error:
                 if error.status not in (404, 409, 422) or not attempts_left:
                     raise
@@ -143,9 +145,8 @@ class Reconciler:
         created = None if self.dry_run else jobs.finish_replacing(reader.api, keeper.object)
         if created is None:
             return Result.plain(keeper.workload.key, "unchanged", reason)
-        return self._complete_record(
-            reader, reader.live(kinds.JOB, created), Decision("rolled", reason)
-        )
+        decision = Decision("rolled", reason, changes=jobs.changes_behind(created))
+        return self._complete_record(reader, reader.live(kinds.JOB, created), decision)
 
     def _complete_record(self, reader: Reader, live: Live, decision: Decision) -> Result:
         """With what only the API server's answer tells: a new Job's uid, or a changed template.

@@ -163,13 +163,16 @@ def run_name(cron_job: str, roll_id: str) -> str:
 
 
 def _exemption(kind: Kind, found: Json, has_template: bool) -> str:
-    owners = {owner.get("kind") for owner in objects_in(found, "metadata", "ownerReferences")}
+    references = objects_in(found, "metadata", "ownerReferences")
+    owners = {owner.get("kind") for owner in references}
+    controller = next((owner.get("kind") for owner in references if owner.get("controller")), None)
     if dig(found, "metadata", "deletionTimestamp"):
         return "it is being deleted"
     if kind == kinds.JOB and dig(found, "metadata", "annotations", REPLACES):
         return "it only keeps another Job's replacement safe"
-    if kind == kinds.JOB and "CronJob" in owners:
-        return "it belongs to a CronJob"
+    # A CronJob or a KEDA ScaledJob copies its annotations to its Jobs, and decides when they run.
+    if kind == kinds.JOB and (controller or "CronJob" in owners):
+        return f"it belongs to a {values.reason(controller or 'CronJob') or 'controller'}"
     if kind == kinds.DEPLOYMENT and "Revision" in owners:
         return "it belongs to a Knative Revision; the Service is what rolls"
     return "" if has_template else f"it has no pod template at {'.'.join(kind.template)}"

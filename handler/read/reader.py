@@ -288,8 +288,14 @@ class Reader:
         try:
             yield from self.api.items(resource, namespace, accept=accept)
         except ApiError as error:
-            if not (resource.optional and error.unavailable):
+            if not self._leaves_out(resource, error):
                 raise
+
+    def _leaves_out(self, resource: Resource, error: ApiError) -> bool:
+        """Of refusals, the handler passes over only that for an optional kind of workload."""
+        if isinstance(resource, Kind):
+            return resource.optional and error.unavailable
+        return self.api.is_absent(resource, error)
 
     def once(self, what: Hashable, read: Callable[[], T]) -> T:
         """The consumers in one event share each read, and its failure."""

@@ -154,6 +154,10 @@ class Survey(Reader):
             return {sources.FOLLOWERS: recorded_in}
         return super()._settings_of(ref, source, recorded_in)
 
+    def _leaves_out(self, resource: Resource, error: ApiError) -> bool:
+        """Workloads that this user may not list may still be there, and restart."""
+        return self.api.is_absent(resource, error)
+
     def source_metadata(self, ref: SourceRef) -> Json | None:
         def read() -> Json | None:
             return self.api.get(kinds.SOURCES[ref.kind], ref.namespace, ref.name, METADATA)
@@ -196,7 +200,7 @@ class Survey(Reader):
         wanted = [(kind, at) for at in places for kind in self.settings.workload_kinds.values()]
         listed = self.each(lambda one: _allowed(lambda: self.workloads(*one)), wanted)
         refused = [one for one, found in zip(wanted, listed, strict=True) if found is None]
-        if len(refused) == sum(not kind.optional for kind, _ in wanted):
+        if all(one in refused for one in wanted if not one[0].optional):
             raise RollcallError(f"you may not list workloads in {namespace or 'all namespaces'}")
         for kind, at in refused:
             self.notes.add(f"you may not list {kind.plural} in {at or 'all namespaces'}")

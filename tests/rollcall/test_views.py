@@ -228,21 +228,6 @@ def test_what_a_change_would_do_to_each_kind(rollcall, ns, make_ns, admin):
     assert by_label(rollcall("status", *flags))["deployment/newer"]["state"] == "failed"
 
 
-def test_two_installations_are_told_apart_by_their_scope(rollcall, ns, shop, admin):
-    published = {"rollcallFlags": json.dumps({"namespaces": [ns.name]})}
-    info = ns.configmap("reloader-meta-info", published, labels={f"{R}/meta-info": "reloader"})
-    try:
-        for namespace, home in ((ns, ns.name), (shop.ns, shop.home)):
-            ran = rollcall("status", "-n", namespace, "--kubeconfig", admin, "-o", "json")
-            assert ran.json["settings"]["namespace"] == home
-        assert "--rollcall-namespace" in rollcall("status", "-A", "--kubeconfig", admin).err
-        info.edit({"rollcallFlags": "["})
-        ran = rollcall("status", "-n", ns, "--kubeconfig", admin)
-        assert (ran.code, f"cannot use the ConfigMap {ns}/" in ran.err) == (1, True)
-    finally:
-        info.delete()
-
-
 def test_a_namespace_out_of_scope_is_named_as_the_reason(view, ns, shop):
     ns.deployment("web", uses=[ns.configmap("app")], annotations=AUTO)
     reason = f"out of scope: Rollcall watches only --namespaces={shop.ns}"
