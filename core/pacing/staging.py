@@ -83,7 +83,7 @@ def staging_of(
 def copy_for(own: Mapping[str, str], entry: Entry | None, is_changing: bool) -> tuple[str, bool]:
     """What `Entry.staging` and `Entry.inherits` should be, for a source with these annotations.
 
-    `is_changing`: the consumer owes the source's content or is trying it out, or the source is gone.
+    `is_changing`: the consumer owes its content or is trying it out, or the source is gone.
     """
     kept, given = _read(entry.staging) if entry else {}, _given(own)
     if not (kept or given):

@@ -1,6 +1,5 @@
 """One Rollcall settles a namespace and is stopped, so each state stays as it was left."""
 
-import json
 import os
 import pty
 import subprocess
