@@ -171,7 +171,11 @@ class Reader:
             source = found[ref] = matches.source(ref)
             return source.traits if source else None
 
-        recorded = recorded_sources(believed.sources if believed else (), home)
+        def staging(ref: SourceRef) -> Staging | None:
+            return self.staging(ref, found[ref], entries.get(ref.label(home)))
+
+        entries = believed.sources if believed else {}
+        recorded = recorded_sources(entries, home)
         following = interest.resolve(
             candidates,
             recorded,
@@ -192,15 +196,7 @@ class Reader:
             self.keys_for(believed, needs_key) if following else Keys(),
             hint,
             updated,
-            {
-                ref: one
-                for ref in following.follows
-                if (
-                    one := self.staging(
-                        ref, found[ref], believed and believed.sources.get(ref.label(home))
-                    )
-                )
-            },
+            {ref: one for ref in following.follows if (one := staging(ref))},
             owners=live.owners,
             unread=matches.entries,
         )
