@@ -18,11 +18,13 @@ PACKAGES = (
     "kubernetes-client ==1.34.3",
     "kubernetes-helm ==4.2.0",
 )
+# A download of its own, so that the demo does without it and `make lint` needs nothing else.
+_LINTERS = ("actionlint ==1.7.12",)
 _PLATFORMS = {("Linux", "x86_64")}
 
 
 def find(program: str) -> Path:
-    """The path of etcd, kube-apiserver, kube-controller-manager, kubectl or helm.
+    """The path of etcd, kube-apiserver, kube-controller-manager, kubectl, helm or actionlint.
 
     KUBEBUILDER_ASSETS comes first, then the pinned download, then PATH.
     """
@@ -30,7 +32,8 @@ def find(program: str) -> Path:
     if assets and (found := shutil.which(program, path=assets)):
         return Path(found).absolute()
     try:
-        return _downloaded() / "bin" / program
+        download = ("linters", _LINTERS) if program == "actionlint" else ("control-plane", PACKAGES)
+        return _downloaded(*download) / "bin" / program
     except RollcallError as error:
         if found := shutil.which(program):
             print(f"Using {found}, since {error}.", file=sys.stderr)
@@ -45,12 +48,12 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rollcall"
 
 
-def _downloaded() -> Path:
+def _downloaded(name: str, packages: tuple[str, ...]) -> Path:
     system, machine = platform.system(), platform.machine()
     if (system, machine) not in _PLATFORMS:
         raise RollcallError(f"there is no download for {system} on {machine}")
-    pins = hashlib.sha256(" ".join(PACKAGES).encode()).hexdigest()[:12]
-    prefix = cache_dir() / f"control-plane-{pins}"
+    pins = hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
+    prefix = cache_dir() / f"{name}-{pins}"
     complete = prefix / ".complete"
     if complete.exists():
         return prefix
@@ -60,7 +63,7 @@ def _downloaded() -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
                 shutil.rmtree(prefix, ignore_errors=True)  # an interrupted download
-                asyncio.run(_install(prefix))
+                asyncio.run(_install(prefix, packages))
                 complete.touch()
     except OSError as error:
         raise RollcallError(
@@ -70,7 +73,7 @@ def _downloaded() -> Path:
     return prefix
 
 
-async def _install(prefix: Path) -> None:
+async def _install(prefix: Path, packages: tuple[str, ...]) -> None:
     try:
         import rattler
     except ImportError as error:
@@ -78,12 +81,13 @@ async def _install(prefix: Path) -> None:
             "downloading needs Rollcall's demo extra (in a checkout: pip install '.[demo]')"
         ) from error
 
-    print(f"Downloading etcd, Kubernetes and Helm from {CHANNEL} into {prefix}", file=sys.stderr)
+    names = ", ".join(package.split()[0] for package in packages)
+    print(f"Downloading {names} from {CHANNEL} into {prefix}", file=sys.stderr)
     downloads = prefix / ".downloads"
     try:
         records = await rattler.solve(
             [CHANNEL],
-            PACKAGES,
+            packages,
             gateway=rattler.Gateway(cache_dir=downloads / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
