@@ -97,7 +97,7 @@ def test_a_long_text_gets_a_short_result_wherever_it_stands(rollcall, unit):
     keys = [key for key in vocabulary.terms(AnnotationNames()) if key.startswith("rollcall/")]
     annotations = dict.fromkeys([*keys, f"secret.{R}/reload", text], text)
     on_sources = dict.fromkeys(["rollcall/followers", "rollcall/stages", "rollcall/bake"], text)
-    odd = {"values": text, "op": "add", "path": text, text: {"name": text, "value": text}}
+    odd = {"values": f"a: '{text}'", "op": "add", "path": text, text: {"name": text, "value": text}}
     objects = [
         manifests.workload("Deployment", "web", annotations=annotations),
         manifests.source("ConfigMap", text, annotations=on_sources) | odd,
