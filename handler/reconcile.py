@@ -10,13 +10,12 @@ from core.kube import kinds
 from core.kube.api import ApiError
 from core.kube.kinds import Json, dig
 from core.model import record
-from core.model.progress import desired_pods
 from core.model.sources import SourceRef
 from core.model.workload import REPLACES, fingerprint
-from handler.apply import evict, jobs, workload_ref
+from handler.apply import jobs, workload_ref
 from handler.apply.history import History
+from handler.apply.replace_pods import replace_pods
 from handler.apply.slots import Slots
-from handler.apply.unstick import unstick
 from handler.apply.write import WouldRollError, write
 from handler.plan import patch
 from handler.plan.decide import decide
@@ -105,13 +104,7 @@ class Reconciler:
                 return self._complete_record(reader, reader.live(workload.kind, written), decision)
             if _was_changed_by_admission(live, written, decision):
                 self._complete_record(reader, reader.live(workload.kind, written), decision)
-        if decision.evicts and decision.record:
-            old, desired = decision.record.evicting, desired_pods(live.object)
-            progress = evict.step(reader.api, lookups.pods, old, desired)
-            decision = replace(decision, reason=f"{decision.reason}; {progress}")
-        elif decision.record and not decision.restart:
-            blocked = unstick(reader.api, snapshot, decision.record, lookups, now)
-            decision = replace(decision, notices=(*decision.notices, *blocked))
+        decision = replace_pods(reader.api, live, snapshot, decision, lookups, now)
         return Result(workload.key, decision, workload)
 
     def _decide(

@@ -49,6 +49,9 @@ class Facts(Protocol):
 
     def pods(self) -> Sequence[Pod] | Unknown: ...
 
+    def failed_pods(self) -> Sequence[Pod]:
+        """Those in the phase Failed, which `pods` leaves out."""
+
     def watched(self) -> Watched: ...
 
     def missing(self) -> Hold | Unknown | None:

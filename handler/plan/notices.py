@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from core.model import record
 from core.model.record import Record
+from core.pacing import warnings
 from core.pacing.owed import is_on_old_template
 from handler.plan.decision import Notice
 from handler.plan.question import Question
@@ -11,6 +12,7 @@ from handler.plan.question import Question
 
 def notices_for(asked: Question, problems: Sequence[str], new: Record) -> Iterator[Notice]:
     snapshot, old, found = asked.snapshot, asked.old, asked.found
+    yield from (Notice(*one) for one in warnings.for_write(snapshot.workload.key, old, new))
     if new.warned != old.warned:
         yield from (Notice("InvalidAnnotation", problem) for problem in problems)
     for ref in set(found.unverifiable) - {change.source for change in found.changes}:

@@ -93,6 +93,9 @@ class Question:
     def pods(self) -> Sequence[Pod] | Unknown:
         return self.lookups.running_pods()
 
+    def failed_pods(self) -> Sequence[Pod]:
+        return self.lookups.failed_pods()
+
     def watched(self) -> Watched:
         hint = self.snapshot.hint
         if hint is None:

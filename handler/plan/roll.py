@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from core.following.dialects.reloader import without_old_variables
 from core.following.markers import Marker, marked, value_in
 from core.kube.kinds import Json
-from core.model import record
 from core.model.record import Pending, Record, Roll
 from core.model.workload import fingerprint
 from core.pacing import outcomes, stages
@@ -98,7 +97,6 @@ def _roll(
         pending.keys,
         workload.template,
         bake=max(bakes),
-        repairs=outcomes.has_failed(workload, old),
         forced=need.is_forced,
         began=_place_held_since(asked, old),
     )
@@ -116,11 +114,7 @@ def _roll(
             marker=name,
             marked=value_in(template, name),
         )
-    if not asked.restart.is_rollout:
-        return replace(roll, outcome=record.STARTED, ended=asked.now)
-    if not workload.progress.wanted:  # there is no pod to wait for
-        return replace(roll, outcome=record.SUCCEEDED, ended=asked.now)
-    return roll
+    return outcomes.begun(workload, old, roll, asked.settings)
 
 
 def _place_held_since(asked: Question, old: Record) -> float:

@@ -85,6 +85,9 @@ class LiveLookups:
     def running_pods(self) -> Sequence[Pod] | Unknown:
         return self._projected_pods
 
+    def failed_pods(self) -> list[Pod]:
+        return pod_model.failed_among(self._live.workload, self._selected_pods)
+
     @cached_property
     def pods(self) -> list[Json]:
         return list(filter(self._is_own, self._selected_pods))
