@@ -12,20 +12,21 @@ from core.kube import kinds
 from core.model.progress import DEADLINE
 from core.model.sources import short_hash
 from core.model.workload import RUN_SUSPENDED, Workload, WorkloadKey
-from core.pacing import window
+from core.pacing import freeze, window
+from core.pacing.freeze import Freeze
 from core.pacing.window import Window
 
 DELAY = "rollcall/delay"
 MAX_DELAY = "rollcall/max-delay"
 WINDOW = "rollcall/window"
-FREEZE = "rollcall/freeze"
+FREEZE = freeze.FREEZE
 AFTER = "rollcall/after"
 ACTION = "rollcall/action"
 STRATEGY = "rollcall/strategy"
 CANARY = "rollcall/canary"
 RESTART = "rollcall/restart"
-ON_WORKLOADS = (DELAY, MAX_DELAY, WINDOW, FREEZE, AFTER, ACTION, STRATEGY, CANARY, DEADLINE)
-ON_NAMESPACES = (WINDOW, FREEZE)
+ON_NAMESPACES = (WINDOW, FREEZE, freeze.REASON)
+ON_WORKLOADS = (*ON_NAMESPACES, DELAY, MAX_DELAY, AFTER, ACTION, STRATEGY, CANARY, DEADLINE)
 
 ACTIONS = ("roll", "notify", "evict")
 _MAX_DELAY_FACTOR = 10
@@ -46,7 +47,8 @@ class Policy:
     max_delay: float = 0
     pause: float = 0
     window: Window | None = None
-    frozen_by: str = ""
+    frozen_by: Freeze | None = None
+    """Of its freezes, the one that ends last. That end may have passed."""
     after: tuple[WorkloadKey, ...] = ()
     problems: tuple[str, ...] = ()
     malformed: str = ""
@@ -105,7 +107,9 @@ def policy_of(workload: Workload, namespace: Mapping[str, str], settings: Settin
     places["the namespace"] = namespace
     wheres = {name: "" if place is own else f" on {name}" for name, place in places.items()}
     frozen = [
-        at for at in reversed(places) if reader.read(places[at], FREEZE, _boolean, wheres[at])
+        Freeze(at, end, freeze.reason_in(places[at]))
+        for at in reversed(places)
+        if (end := reader.read(places[at], FREEZE, freeze.end_of, wheres[at]))
     ]
     timed = next((at for at, place in places.items() if place.get(WINDOW, "").strip()), None)
     is_canary = reader.read(own, CANARY, _boolean)
@@ -115,7 +119,7 @@ def policy_of(workload: Workload, namespace: Mapping[str, str], settings: Settin
         reader.read(own, MAX_DELAY, values.duration) or delay * _MAX_DELAY_FACTOR,
         pause or 0,
         reader.read(places[timed], WINDOW, window.parse, wheres[timed]) if timed else None,
-        frozen[-1] if frozen else "",
+        max(reversed(frozen), key=lambda one: one.end, default=None),
         reader.read(own, AFTER, lambda text: _predecessors(text, workload, settings)) or (),
         tuple(reader.problems),
         reader.malformed,
