@@ -69,7 +69,8 @@ manifests: .venv/dev.installed
 
 e2e: .venv/dev.installed
 	$(if $(CONTEXT),,$(error name the cluster to test on: make e2e CONTEXT=<kubeconfig context>))
-	$(BIN)/python -m pytest tests/e2e -rs --context='$(CONTEXT)' --image='$(IMAGE)' \
+	$(BIN)/python -m pytest tests/e2e -rs -n 4 --dist loadgroup \
+	  --context='$(CONTEXT)' --image='$(IMAGE)' \
 	  --app-image='$(APP_IMAGE)' --curl-image='$(CURL_IMAGE)' \
 	  --previous='$(PREVIOUS)' --previous-image='$(PREVIOUS_IMAGE)' $(ARGS)
 
