@@ -22,7 +22,8 @@ KOURIER_VERSION ?= 1.22.0
 # Where a release goes, such as registry.example.com/platform. Registries take lower case only.
 PUBLISH_TO = $(shell echo '$(or $(REGISTRY),$(error name one: make $@ REGISTRY=<host>/<owner>))' | tr A-Z a-z)
 PLATFORMS ?= linux/amd64,linux/arm64
-HELM = $(shell $(BIN)/python -c 'from rollcall.local import binaries; print(binaries.find("helm"))')
+# Runs a pinned program, which is downloaded on its first use.
+RUN = $(BIN)/python -c 'import os, sys; from rollcall.local.binaries import find; os.execv(find(sys.argv[1]), sys.argv[1:])'
 
 .PHONY: help demo test test-fast lint bench soak image-test manifests e2e kind-up kind-e2e version \
   check-tag dist publish-image publish-chart publish-release
@@ -31,7 +32,7 @@ help:
 	@echo "make demo        edit a ConfigMap and see a Deployment roll, on a throwaway cluster"
 	@echo "make test        all tests; ARGS goes to pytest"
 	@echo "make test-fast   the tests that need no control plane"
-	@echo "make lint        ruff, mypy and the import rules"
+	@echo "make lint        ruff, mypy, the import rules and actionlint"
 	@echo "make bench       the benchmarks; PEER=, RELOADER_V2= and WAVE= take peers' binaries"
 	@echo "make soak        a long run under faults"
 	@echo "make image-test  build the image and run the main job from it"
@@ -54,6 +55,7 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(RUN) actionlint -shellcheck= -pyflakes= .github/workflows/*.yaml
 
 bench: .venv/dev.installed
 	PEER="$(PEER)" $(BIN)/python -m bench $(ARGS)
@@ -99,7 +101,7 @@ publish-image:
 	docker buildx build --platform $(PLATFORMS) --tag $(PUBLISH_TO)/rollcall:$(VERSION) --push .
 
 publish-chart: dist
-	$(HELM) push dist/rollcall-$(VERSION).tgz oci://$(PUBLISH_TO)/charts $(ARGS)
+	$(RUN) helm push dist/rollcall-$(VERSION).tgz oci://$(PUBLISH_TO)/charts $(ARGS)
 
 publish-release: dist
 	gh release create v$(VERSION) --verify-tag --generate-notes dist/install-*.yaml
