@@ -1,5 +1,8 @@
 """Consumers whose pods say what content they started with."""
 
+import time
+
+from core.model.pods import CLOCK_SLACK
 from rollcall.local.controlplane import ApiError
 from tests.support import manifests
 from tests.support.manifests import AUTO, merged
@@ -14,27 +17,37 @@ _SAID = "started with: "
 _SCRIPT = f"""
 echo "{_SAID}$CONTENT"
 [ "$CONTENT" != crash ] || exit 1
+eval "$BEFORE_SERVING"
 trap exit TERM
 httpd -f -p 8080 -h /etc & wait
 """
 
 
 class AppNamespace(Namespace):
-    def app(self, source, kind="Deployment", *, replicas=1, annotations=None, wait=True, **options):
-        """A workload that follows the source and reads its key CONTENT. On "crash" it exits.
+    def app(self, source, kind="Deployment", *, wait=True, **options):
+        """A workload that follows the source, and that Rollcall has seen. See `unseen_app`."""
+        annotations = AUTO | options.pop("annotations", {})
+        app = self.unseen_app(source, kind, wait=wait, annotations=annotations, **options)
+        if wait:
+            wait_for(lambda: app.record, timeout=PATIENCE)
+        return app
 
-        The kind "Service" is Knative's. `options` are those of `manifests.workload`.
+    def unseen_app(
+        self, source, kind="Deployment", *, replicas=1, container=None, wait=True, **options
+    ):
+        """A workload that reads the source's key CONTENT. On "crash" it exits.
+
+        The kind "Service" is Knative's. `container` gives more fields of its container, which runs
+        the script in $BEFORE_SERVING first. `options` are those of `manifests.workload`.
         """
         name = self.cluster.unique("app")
-        annotations = AUTO | (annotations or {})
-        manifest = manifests.workload(
-            kind, name, uses=[source], annotations=annotations, replicas=replicas, **options
-        )
+        manifest = manifests.workload(kind, name, uses=[source], replicas=replicas, **options)
         template = manifest["spec"]["template"]
         template["spec"]["containers"][0] |= {
             "image": self.cluster.options.app_image,
             "command": ["sh", "-c", _SCRIPT],
             "ports": [{"containerPort": 8080}],
+            **(container or {}),
         }
         if kind == "Service":
             manifest["metadata"]["labels"]["networking.knative.dev/visibility"] = "cluster-local"
@@ -47,8 +60,12 @@ class AppNamespace(Namespace):
             wait_for(
                 lambda: sum(one is not None for one in app.running()) == replicas, timeout=PATIENCE
             )
-            wait_for(lambda: app.record, timeout=PATIENCE)
         return app
+
+    def fill_quota(self):
+        """Admit no more pods than there are now."""
+        self.kubectl("create", "quota", "pods", f"--hard=pods={len(self.list('Pod'))}")
+        wait_for(lambda: self.get("ResourceQuota", "pods")["status"].get("used"))
 
     def shell(self):
         """Starts a pod with curl, and returns a function that runs a script there."""
@@ -82,6 +99,25 @@ class App(Workload):
             timeout=PATIENCE,
         )
 
+    def wait_outcome(self, outcome):
+        """Wait for its last roll to end that way, and give the roll."""
+
+        def roll():
+            found = self.record.get("roll", {})
+            return found if found.get("outcome") == outcome else None
+
+        found = wait_for(roll, lambda: f"{self} to have {outcome}: {self.record}", timeout=PATIENCE)
+        print(f"{self}: {outcome} after {found['ended'] - found['at']:.0f} s", found.get("cause"))
+        return found
+
+    def serving(self):
+        """The uid and restart count of each pod that is ready."""
+        return {
+            pod["metadata"]["uid"]: pod["status"]["containerStatuses"][0]["restartCount"]
+            for pod in self.pods()
+            if is_ready(pod) and not is_ending(pod)
+        }
+
     @property
     def pods_ever(self):
         """How many pods it has had."""
@@ -97,6 +133,18 @@ class App(Workload):
             return self.cluster.request("GET", f"{path}/log?container=app").strip().split(_SAID)[-1]
         except ApiError:  # it has just gone
             return None
+
+
+def let_pods_age():
+    """Return once Rollcall can tell that a write comes after the start of the present pods."""
+    aged = time.time() + CLOCK_SLACK + 1
+    wait_for(lambda: time.time() > aged, "the pods to be old enough")
+
+
+def before_serving(script):
+    """The `container` of an app that runs this script first, on any content but "old"."""
+    value = f'[ "$CONTENT" = old ] || {{ {script}; }}'
+    return {"env": [{"name": "BEFORE_SERVING", "value": value}]}
 
 
 def is_ending(pod):

@@ -12,7 +12,7 @@ release     a shared installation in each mode; `standalone` and `knative` are o
 ns          a namespace that `release` covers (apps.py); any release makes one by `namespace()`
 install     an installation of the test's own: install("standalone", {"rollcall": {...}})
 
-A release runs the command too: release.rollcall("status", "-n", ns).stdout.
+A release runs commands too: release.rollcall("status", "-n", ns).stdout, release.wait(config).
 """
 
 import os

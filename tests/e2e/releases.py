@@ -29,8 +29,8 @@ class Release:
         self._namespaces = []
         self.open.append(self)
 
-    def install(self, values=None, *, chart="chart", image=None):
-        """Install or upgrade, and wait until it is ready."""
+    def install(self, values=None, *, chart="chart", image=None, wait=True):
+        """Install or upgrade, and by default wait until it is ready."""
         repository, _, tag = (image or self.cluster.options.image).rpartition(":")
         own = {
             "mode": self.mode,
@@ -42,14 +42,15 @@ class Release:
         }
         values = json.dumps(merged(own, values or {}))
         self.home.helm("upgrade", "--install", "rollcall", str(chart), "--values=-", stdin=values)
-        return self.wait_ready()
+        return self.wait_ready() if wait else self
 
-    def wait_ready(self):
+    def wait_ready(self, components=("exporter", "handler")):
         if self.mode == "knative":
             kinds = "ksvc,broker,trigger,sinkbinding"
             self.home.kubectl("wait", "--for=condition=Ready", kinds, "--all", TIMEOUT)
-        for name in ("exporter", "handler") if self.mode == "standalone" else ("exporter",):
-            self.home.kubectl("rollout", "status", f"deployment/rollcall-{name}", TIMEOUT)
+        for name in components:
+            if (self.mode, name) != ("knative", "handler"):
+                self.home.kubectl("rollout", "status", f"deployment/rollcall-{name}", TIMEOUT)
         return self
 
     def uninstall(self):
@@ -72,6 +73,26 @@ class Release:
             text=True,
             check=False,
         )
+
+    def wait(self, source, *flags, seconds=PATIENCE):
+        """The exit code of `rollcall wait` for a source, and all that it printed."""
+        name = f"{source.kind.lower()}/{source.name}"
+        done = self.rollcall("wait", name, "-n", source.ns, f"--timeout={seconds}s", *flags)
+        print(done.stdout, done.stderr)
+        return done.returncode, done.stdout + done.stderr
+
+    def status(self, app):
+        """What `rollcall status` says of a workload."""
+        name = app.subject.partition("/")[2]
+        done = self.rollcall("status", name, "-n", app.ns, "-o", "json")
+        assert done.returncode == 0, done
+        (consumer,) = json.loads(done.stdout)["consumers"]
+        return consumer
+
+    def images(self, component):
+        """Those of Rollcall that its pods run, the ending ones too."""
+        containers = (one for pod in self.pods(component) for one in pod["spec"]["containers"])
+        return {one["image"] for one in containers if one["name"] == component}
 
     def pods(self, component):
         return self.home.list("Pod", labelSelector=f"app.kubernetes.io/component={component}")

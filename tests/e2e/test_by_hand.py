@@ -1,6 +1,5 @@
 """A person posts the event, with the exporter stopped so that nothing else can."""
 
-import json
 import re
 
 from tests.support.cluster import ROOT
@@ -40,10 +39,12 @@ def test_the_documented_curl_for_the_service(release, ns):
     with release.exporter_stopped():
         config.edit({"CONTENT": "new"})
 
-        report = json.loads(run(documented_curl("rollcall-handler", release, config)))
+        answers = [run(documented_curl("rollcall-handler", release, config)) for _ in range(2)]
 
-        assert [one["action"] for one in report["workloads"]] == ["rolled"]
+        assert ["rolled" in answer for answer in answers] == [True, False], answers
+        assert web.name not in "".join(answers), "a sender with no credential learns no name"
         web.wait_running("new")
+        assert web.rolls == 1
 
 
 def test_curl_and_send_through_the_broker_keep_a_dry_run_dry(knative):

@@ -48,18 +48,30 @@ def test_an_upgrade_and_an_uninstall_restart_no_consumer(previous, new_release, 
 
     edit("second")
 
-    release.install(LEASES).barrier()
+    # While its Deployment is paused, the old exporter goes on beside the new handler.
+    release.home.kubectl("rollout", "pause", "deployment/rollcall-exporter")
+    release.install(LEASES, wait=False).wait_ready(["handler"])
+    wait_for(lambda: previous["image"] not in release.images("handler"), timeout=PATIENCE)
 
     assert restarts() == [(1, 2), (1, 2)]
     edit("third")
+    assert release.images("exporter") == {previous["image"]}
+
+    release.home.kubectl("rollout", "resume", "deployment/rollcall-exporter")
+    wait_for(lambda: previous["image"] not in release.images("exporter"), timeout=PATIENCE)
+    release.wait_ready().barrier()
+
+    assert restarts() == [(2, 3), (2, 3)]
+    assert [release.wait(source)[0] for source in sources] == [0, 0]
+    edit("fourth")
     assert len([name for name in left_in(release.home) if name.startswith("lease")]) == 2
 
     release.uninstall()
 
     wait_for(lambda: not release.pods("exporter"), timeout=PATIENCE)
     wait_for(lambda: left_in(release.home) == ["secret/rollcall-key"], timeout=PATIENCE)
-    assert restarts() == [(2, 3), (2, 3)]
-    assert [app.running() for app in apps] == [["third"], ["third"]]
+    assert restarts() == [(3, 4), (3, 4)]
+    assert [app.running() for app in apps] == [["fourth"], ["fourth"]]
     status = release.rollcall("status", "-n", ns, "-o", "json")
     assert json.loads(status.stdout)["settings"]["origin"] == "defaults"
 

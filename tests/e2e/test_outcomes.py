@@ -4,19 +4,8 @@ import time
 
 import pytest
 
-from core.model.pods import CLOCK_SLACK
-from tests.e2e.apps import PATIENCE
+from tests.e2e.apps import PATIENCE, before_serving, let_pods_age
 from tests.support.waiting import wait_for
-
-
-def ended(app, outcome):
-    def roll():
-        found = app.record.get("roll", {})
-        return found if found.get("outcome") == outcome else None
-
-    found = wait_for(roll, lambda: f"{app} to have {outcome}: {app.record}", timeout=PATIENCE)
-    print(f"{app.kind}: {outcome} after {found['ended'] - found['at']:.0f} s", found.get("cause"))
-    return found
 
 
 def with_container(app, **fields):
@@ -40,7 +29,7 @@ def test_a_crash_fails_with_its_cause_and_a_fix_repairs_it(release, ns):
     gate = release.rollcall("wait", f"configmap/{config.name}", "-n", ns)
     assert (gate.returncode, "exit code 1" in gate.stdout + gate.stderr) == (1, True), gate
     for app in apps:
-        cause = ended(app, "failed")["cause"]
+        cause = app.wait_outcome("failed")["cause"]
         assert "container app" in cause
         assert "exit code 1" in cause
         assert len(wait_for(lambda app=app: app.events(reason="RolloutFailed"))) == 1
@@ -50,10 +39,87 @@ def test_a_crash_fails_with_its_cause_and_a_fix_repairs_it(release, ns):
     gate = release.rollcall("wait", f"configmap/{config.name}", "-n", ns)
     assert gate.returncode == 0, gate
     for app in apps:
-        ended(app, "succeeded")
+        app.wait_outcome("succeeded")
         assert "fixed" in app.running()
     if release.mode == "knative":
         release.wait_at_zero()
+
+
+def test_a_crash_is_the_contents_doing_and_gets_one_event(standalone):
+    config = standalone.namespace().configmap(data={"CONTENT": "old"})
+    web, edited = config.ns.app(config), time.time()
+
+    config.edit({"CONTENT": "crash"})
+
+    (event,) = wait_for(lambda: web.events(reason="RolloutFailed"), timeout=PATIENCE)
+    print(f"RolloutFailed came {time.time() - edited:.0f} s after the edit")
+    assert "exit code 1" in event["message"]
+    assert web.wait_outcome("failed")["blame"] == "content"
+    assert standalone.status(web)["state"] == "failed"
+
+
+def test_a_full_quota_is_named_and_is_no_failure(standalone):
+    ns = standalone.namespace()
+    config = ns.configmap(data={"CONTENT": "old"})
+    web = ns.app(config)
+    ns.fill_quota()
+
+    config.edit({"CONTENT": "new"})
+
+    blocked = wait_for(lambda: web.events(reason="RolloutBlocked"), timeout=PATIENCE)
+    assert "quota" in blocked[0]["message"]
+    shown = standalone.status(web)
+    assert (shown["state"], "quota" in shown["detail"]) == ("rolling", True), shown
+    code, said = standalone.wait(config, seconds=2)
+    assert (code, "quota" in said) == (4, True)
+
+    ns.kubectl("delete", "resourcequota", "--all")
+
+    assert standalone.wait(config)[0] == 0
+    assert (web.running(), web.rolls, web.events(reason="RolloutFailed")) == (["new"], 1, [])
+
+
+def test_a_slow_start_is_no_failure(standalone):
+    ns = standalone.namespace()
+    config = ns.configmap(data={"CONTENT": "old"})
+    probe = {"tcpSocket": {"port": 8080}, "periodSeconds": 2, "failureThreshold": 60}
+    slow = ns.app(
+        config, "StatefulSet", container=before_serving("sleep 45") | {"startupProbe": probe}
+    )
+    # As behind a mesh whose proxy is late. A pod's /dev/shm outlives its containers.
+    two_exits = "echo >> /dev/shm/starts; [ `wc -l < /dev/shm/starts` -gt 2 ] || exit 1"
+    meshed = ns.app(config, container=before_serving(two_exits) | {"startupProbe": probe})
+
+    config.edit({"CONTENT": "new"})
+
+    assert standalone.wait(config)[0] == 0
+    assert list(meshed.serving().values()) == [2]
+    for app in (slow, meshed):
+        assert app.running() == ["new"]
+        assert "failures" not in app.wait_outcome("succeeded")
+        assert not app.events(reason="RolloutFailed")
+
+
+def test_scaling_the_canary_does_not_start_its_bake_again(standalone):
+    ns = standalone.namespace()
+    stages = {"rollcall/stages": "1", "rollcall/bake": "20s"}
+    config = ns.configmap(data={"CONTENT": "old"}, annotations=stages)
+    canary, other = ns.app(config, annotations={"rollcall/canary": "true"}), ns.app(config)
+    let_pods_age()
+    config.edit({"CONTENT": "new"})
+    canary.wait_running("new")
+    began = time.time()
+
+    def has_gone_on():
+        # As an autoscaler would, this adds a pod three times in each bake.
+        canary.patch({"spec": {"replicas": 2 + int((time.time() - began) / 6)}})
+        return other.rolls
+
+    wait_for(has_gone_on, "the second stage, while the canary grows", timeout=90)
+
+    assert canary.pods_ever >= 4
+    assert standalone.wait(config)[0] == 0
+    assert (other.running(), canary.rolls, other.rolls) == (["new"], 1, 1)
 
 
 def test_what_goes_wrong_in_other_ways(standalone):
@@ -77,14 +143,14 @@ def test_what_goes_wrong_in_other_ways(standalone):
     assert standalone.rollcall("restart", f"deployment/{needs_key.name}", "-n", ns).returncode == 0
     shown = ("status", f"deployment/{never_ready.name}", "-n", ns)
     wait_for(lambda: "running but not ready" in standalone.rollcall(*shown).stdout)
-    assert "CreateContainerConfigError" in ended(needs_key, "failed")["cause"]
-    assert "exit code 3" in ended(crashes_late, "failed")["cause"]
-    assert "running but not ready" in ended(never_ready, "failed")["cause"]
+    assert "CreateContainerConfigError" in needs_key.wait_outcome("failed")["cause"]
+    assert "exit code 3" in crashes_late.wait_outcome("failed")["cause"]
+    assert "running but not ready" in never_ready.wait_outcome("failed")["cause"]
     assert standalone.rollcall("status", "--check", "-n", ns).returncode == 1
 
     keyless.edit({"CONTENT": "back"})
 
-    ended(needs_key, "succeeded")
+    needs_key.wait_outcome("succeeded")
 
 
 @pytest.mark.parametrize("mode", ["standalone", "knative"])
@@ -95,8 +161,8 @@ def test_a_bad_change_stops_at_the_canary_and_undo_takes_it_back(install, mode):
     config = ns.configmap(data={"CONTENT": "old"}, annotations=stages)
     canary = ns.app(config, annotations={"rollcall/canary": "true"})
     rest = [ns.app(config) for _ in range(3)]
-    source, started = f"configmap/{config.name}", time.time()
-    wait_for(lambda: time.time() > started + CLOCK_SLACK + 1, "the pods to be old enough")
+    source = f"configmap/{config.name}"
+    let_pods_age()
 
     config.edit({"CONTENT": "crash"})
 
@@ -115,4 +181,4 @@ def test_a_bad_change_stops_at_the_canary_and_undo_takes_it_back(install, mode):
     assert release.rollcall("wait", source, "-n", ns).returncode == 0
     assert [app.running() for app in (canary, *rest)] == [["new"]] * 4
     assert [app.rolls for app in rest] == [1, 1, 1]
-    assert ended(canary, "succeeded")["ended"] < min(app.record["roll"]["at"] for app in rest)
+    assert canary.wait_outcome("succeeded")["ended"] < min(app.record["roll"]["at"] for app in rest)

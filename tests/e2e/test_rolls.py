@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.e2e.apps import PATIENCE, is_ending, is_ready
+from tests.e2e.apps import PATIENCE, is_ending, is_ready, let_pods_age
+from tests.e2e.releases import MODES
 from tests.support.waiting import wait_for
 
 
@@ -31,6 +32,38 @@ def test_every_pod_of_a_statefulset_is_replaced_once(release, ns):
     database.wait_running("new", "new")
     release.barrier()
     assert (database.rolls, database.pods_ever) == (1, 4)
+
+
+def test_a_staged_change_goes_out_canary_first(release, ns):
+    stages = {"rollcall/stages": "1", "rollcall/bake": "5s"}
+    config = ns.configmap(data={"CONTENT": "old"}, annotations=stages)
+    rest = [ns.app(config) for _ in range(2)]
+    canary = ns.app(config, annotations={"rollcall/canary": "true"})
+    let_pods_age()
+
+    config.edit({"CONTENT": "new"})
+
+    assert release.wait(config)[0] == 0
+    assert [(app.running(), app.rolls) for app in (canary, *rest)] == [(["new"], 1)] * 3
+    assert canary.wait_outcome("succeeded")["ended"] < min(app.record["roll"]["at"] for app in rest)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_deploy_that_carries_a_change_is_its_only_roll(install, mode):
+    """Only the exporter knows that the deploy came second, so its signature must arrive whole."""
+    release = install(mode, {"rollcall": {"quietPeriod": "10s"}})
+    ns = release.namespace()
+    config = ns.configmap(data={"CONTENT": "old"})
+    web = ns.app(config)
+    release.barrier()  # By now the handler has made the key, and the exporter has read it.
+
+    config.edit({"CONTENT": "new"})
+    ns.kubectl("set", "env", f"deployment/{web.name}", "BUILD=2")
+
+    web.wait_running("new")
+    release.barrier()
+    assert (web.rolls, web.pods_ever) == (1, 2)
+    assert web.wait_outcome("succeeded")["carried"]
 
 
 def test_eviction_waits_for_a_disruption_budget(release, ns):
