@@ -1,17 +1,20 @@
 """Consumers whose pods say what content they started with."""
 
 import time
+from functools import partial
 
 from core.model.pods import CLOCK_SLACK
 from rollcall.local.controlplane import ApiError
-from tests.support import manifests
+from tests.support import manifests, waiting
 from tests.support.manifests import AUTO, merged
 from tests.support.namespace import Namespace
 from tests.support.objects import Workload
-from tests.support.waiting import wait_for
 
 PATIENCE = 180
 """Seconds for anything that pods do. A node may have to pull an image first."""
+
+# Reading a pod's log is costly, and the cluster may share this machine's cores.
+wait_for = partial(waiting.wait_for, timeout=PATIENCE, longest_pause=0.5)
 
 _SAID = "started with: "
 _SCRIPT = f"""
@@ -29,7 +32,7 @@ class AppNamespace(Namespace):
         annotations = AUTO | options.pop("annotations", {})
         app = self.unseen_app(source, kind, wait=wait, annotations=annotations, **options)
         if wait:
-            wait_for(lambda: app.record, timeout=PATIENCE)
+            wait_for(lambda: app.record)
         return app
 
     def unseen_app(
@@ -57,9 +60,7 @@ class AppNamespace(Namespace):
         self.create(manifest)
         if wait:
             # A pod that has yet to start would get the test's next content.
-            wait_for(
-                lambda: sum(one is not None for one in app.running()) == replicas, timeout=PATIENCE
-            )
+            wait_for(lambda: sum(one is not None for one in app.running()) == replicas)
         return app
 
     def fill_quota(self):
@@ -96,7 +97,6 @@ class App(Workload):
         wait_for(
             lambda: sorted(self.running(), key=str) == sorted(contents),
             lambda: f"{self} to run {contents}, not {self.running()}; its record: {self.record}",
-            timeout=PATIENCE,
         )
 
     def wait_outcome(self, outcome):
@@ -106,7 +106,7 @@ class App(Workload):
             found = self.record.get("roll", {})
             return found if found.get("outcome") == outcome else None
 
-        found = wait_for(roll, lambda: f"{self} to have {outcome}: {self.record}", timeout=PATIENCE)
+        found = wait_for(roll, lambda: f"{self} to have {outcome}: {self.record}")
         print(f"{self}: {outcome} after {found['ended'] - found['at']:.0f} s", found.get("cause"))
         return found
 

@@ -11,11 +11,16 @@ Fixture     Gives
 release     a shared installation in each mode; `standalone` and `knative` are one of them
 ns          a namespace that `release` covers (apps.py); any release makes one by `namespace()`
 install     an installation of the test's own: install("standalone", {"rollcall": {...}})
+timed       timed("what happened", since) prints a duration after the run, and asserts nothing
 
 A release runs commands too: release.rollcall("status", "-n", ns).stdout, release.wait(config).
+
+The tests mostly wait for pods, so several run at once, each worker with releases of its own.
+`--mode=standalone` selects those that need no Knative, and `--mode=knative` the others.
 """
 
 import os
+import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -32,6 +37,18 @@ def pytest_addoption(parser):
     group.addoption("--kubeconfig", default=os.environ.get("KUBECONFIG", ""))
     for name in ("context", "image", "app-image", "curl-image", "previous", "previous-image"):
         group.addoption(f"--{name}", default="")
+    group.addoption("--mode", choices=MODES, help="only the tests of that mode")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    # A worker starts after the variable has been hidden.
+    node.workerinput["kubeconfig"] = node.config.option.kubeconfig
+
+
+def pytest_configure(config):
+    if "kubeconfig" in getattr(config, "workerinput", ()):
+        config.option.kubeconfig = config.workerinput["kubeconfig"]
 
 
 def pytest_ignore_collect(config):
@@ -40,6 +57,23 @@ def pytest_ignore_collect(config):
 
 def pytest_itemcollected(item):
     item.add_marker(pytest.mark.timeout(_TEST_SECONDS))
+
+
+def _mode_of(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return "knative" if "knative" in (*item.fixturenames, *parameters) else "standalone"
+
+
+def pytest_collection_modifyitems(config, items):
+    if mode := config.getoption("mode", None):
+        config.hook.pytest_deselected(items=[item for item in items if _mode_of(item) != mode])
+        items[:] = [item for item in items if _mode_of(item) == mode]
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in (*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")):
+        if timing := dict(getattr(report, "user_properties", ())).get("e2e-timing"):
+            terminalreporter.write_line(f"{report.head_line}: {timing}")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -63,9 +97,9 @@ def _release(cluster, mode):
 
 
 def _shared(cluster, mode):
-    values = {"rollcall": {"allowEviction": True, "knativeServices": cluster.has_knative}}
+    allowed = {"allowEviction": True, "allowUndo": True, "knativeServices": cluster.has_knative}
     with _release(cluster, mode) as release:
-        yield release.install(values)
+        yield release.install({"rollcall": allowed})
 
 
 @pytest.fixture(scope="session")
@@ -98,6 +132,14 @@ def new_release(cluster):
 @pytest.fixture
 def install(new_release):
     return lambda mode, values=None: new_release(mode).install(values)
+
+
+@pytest.fixture
+def timed(record_property):
+    def timed(what, since):
+        record_property("e2e-timing", f"{time.time() - since:.1f} s {what}")
+
+    return timed
 
 
 @pytest.fixture(autouse=True)

@@ -7,10 +7,9 @@ from contextlib import contextmanager, suppress
 from typing import ClassVar
 
 from core.base.errors import RollcallError
-from tests.e2e.apps import PATIENCE, AppNamespace, is_ending, is_ready
+from tests.e2e.apps import PATIENCE, AppNamespace, is_ending, is_ready, wait_for
 from tests.support.cluster import ROOT
 from tests.support.manifests import merged
-from tests.support.waiting import wait_for
 
 MODES = ("standalone", "knative")
 TIMEOUT = f"--timeout={PATIENCE}s"
@@ -99,7 +98,7 @@ class Release:
 
     def wait_at_zero(self):
         """Knative has taken the handler's last pod out of service. It may still be draining."""
-        wait_for(lambda: all(map(is_ending, self.pods("handler"))), timeout=PATIENCE)
+        wait_for(lambda: all(map(is_ending, self.pods("handler"))))
 
     def metric(self, name):
         """The sum of that series in the exporter."""
@@ -116,17 +115,17 @@ class Release:
         sources = [ns.configmap(), ns.secret()]
         auto = {"reloader.stakater.com/auto": "true"}
         canary = ns.deployment(uses=sources, annotations=auto)
-        wait_for(lambda: canary.record, timeout=PATIENCE)
+        wait_for(lambda: canary.record)
         for source in sources:
             source.edit()
-        wait_for(lambda: canary.rolls, timeout=PATIENCE)
-        wait_for(lambda: self.metric("rollcall_unsettled_consumers") == 0, timeout=PATIENCE)
+        wait_for(lambda: canary.rolls)
+        wait_for(lambda: self.metric("rollcall_unsettled_consumers") == 0)
 
     @contextmanager
     def exporter_stopped(self):
         self.home.kubectl("scale", "deployment/rollcall-exporter", "--replicas=0")
         try:
-            wait_for(lambda: not self.pods("exporter"), timeout=PATIENCE)
+            wait_for(lambda: not self.pods("exporter"))
             yield
         finally:
             self.home.kubectl("scale", "deployment/rollcall-exporter", "--replicas=1")

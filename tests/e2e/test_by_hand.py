@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support.cluster import ROOT
 
 
@@ -47,6 +49,7 @@ def test_the_documented_curl_for_the_service(release, ns):
         assert web.rolls == 1
 
 
+@pytest.mark.xdist_group("dispatcher")  # Never beside the test that deletes it.
 def test_curl_and_send_through_the_broker_keep_a_dry_run_dry(knative):
     ns = knative.namespace()
     config = ns.configmap(data={"CONTENT": "old"})

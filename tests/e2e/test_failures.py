@@ -4,8 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.e2e.apps import PATIENCE, is_ready
-from tests.support.waiting import wait_for
+from tests.e2e.apps import is_ready, wait_for
 
 
 def kill(cluster, pods):
@@ -31,7 +30,7 @@ def patches_held(ns):
     ns.kubectl(
         "run", "hold", image, "--port=8443", "--expose", "--command", "--", "sh", "-c", listen
     )
-    wait_for(lambda: is_ready(ns.get("Pod", "hold")), timeout=PATIENCE)
+    wait_for(lambda: is_ready(ns.get("Pod", "hold")))
     rule = {"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"]}
     webhook = {
         "name": "hold.rollcall.example",
@@ -58,7 +57,7 @@ def test_the_handler_is_killed_in_the_middle_of_a_request(cluster, release, ns):
 
     with patches_held(ns) as is_held:
         config.edit({"CONTENT": "new"})
-        wait_for(is_held, timeout=PATIENCE)
+        wait_for(is_held)
         kill(cluster, release.pods("handler"))
         assert web.rolls == 0
 
@@ -75,6 +74,7 @@ def test_the_exporter_is_deleted_before_it_can_announce(cluster, release, ns):
     assert_one_roll(release, web)
 
 
+@pytest.mark.xdist_group("dispatcher")
 def test_the_dispatcher_is_deleted(cluster, knative):
     selector = (
         "messaging.knative.dev/channel=in-memory-channel,messaging.knative.dev/role=dispatcher"

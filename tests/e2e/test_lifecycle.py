@@ -6,13 +6,12 @@ import subprocess
 
 import pytest
 
-from tests.e2e.apps import PATIENCE
+from tests.e2e.apps import wait_for
 from tests.e2e.releases import MODES
 from tests.support.cluster import ROOT
-from tests.support.waiting import wait_for
 
-# With these, Rollcall makes both of its Leases.
-LEASES = {"reloader": {"enableHA": True}, "rollcall": {"maxConcurrentRollouts": 5}}
+# With these, Rollcall stores all that it can: both of its Leases, and the contents of ConfigMaps.
+STORING = {"reloader": {"enableHA": True}, "rollcall": {"maxConcurrentRollouts": 5, "history": 5}}
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +32,7 @@ def left_in(home):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_an_upgrade_and_an_uninstall_restart_no_consumer(previous, new_release, mode):
-    release = new_release(mode).install(LEASES, **previous)
+    release = new_release(mode).install(STORING, **previous)
     ns = release.namespace()
     sources = [make(data={"CONTENT": "first"}) for make in (ns.configmap, ns.secret)]
     apps = [ns.app(source) for source in sources]
@@ -50,34 +49,41 @@ def test_an_upgrade_and_an_uninstall_restart_no_consumer(previous, new_release, 
 
     # While its Deployment is paused, the old exporter goes on beside the new handler.
     release.home.kubectl("rollout", "pause", "deployment/rollcall-exporter")
-    release.install(LEASES, wait=False).wait_ready(["handler"])
-    wait_for(lambda: previous["image"] not in release.images("handler"), timeout=PATIENCE)
+    release.install(STORING, wait=False).wait_ready(["handler"])
+    wait_for(lambda: previous["image"] not in release.images("handler"))
 
     assert restarts() == [(1, 2), (1, 2)]
     edit("third")
     assert release.images("exporter") == {previous["image"]}
 
     release.home.kubectl("rollout", "resume", "deployment/rollcall-exporter")
-    wait_for(lambda: previous["image"] not in release.images("exporter"), timeout=PATIENCE)
+    wait_for(lambda: previous["image"] not in release.images("exporter"))
     release.wait_ready().barrier()
 
     assert restarts() == [(2, 3), (2, 3)]
     assert [release.wait(source)[0] for source in sources] == [0, 0]
-    edit("fourth")
+
+    # The previous release kept the ConfigMap's first content.
+    undone = release.rollcall("undo", f"configmap/{sources[0].name}", "--to=1", "--yes", "-n", ns)
+    assert undone.returncode == 0, undone
+    sources[1].edit({"CONTENT": "first"})
+    for app in apps:
+        app.wait_running("first")
     assert len([name for name in left_in(release.home) if name.startswith("lease")]) == 2
 
     release.uninstall()
 
-    wait_for(lambda: not release.pods("exporter"), timeout=PATIENCE)
-    wait_for(lambda: left_in(release.home) == ["secret/rollcall-key"], timeout=PATIENCE)
+    wait_for(lambda: not release.pods("exporter"))
+    wait_for(lambda: left_in(release.home) == ["secret/rollcall-key"])
     assert restarts() == [(3, 4), (3, 4)]
-    assert [app.running() for app in apps] == [["fourth"], ["fourth"]]
+    assert [app.running() for app in apps] == [["first"], ["first"]]
     status = release.rollcall("status", "-n", ns, "-o", "json")
     assert json.loads(status.stdout)["settings"]["origin"] == "defaults"
 
 
-def test_a_change_of_mode_takes_a_reinstall_and_loses_no_edit(install):
-    release = install("knative")
+@pytest.mark.parametrize("mode", ["knative"])
+def test_a_change_of_mode_takes_a_reinstall_and_loses_no_edit(install, mode):
+    release = install(mode)
     ns = release.namespace()
     secret = ns.secret(data={"CONTENT": "old"})
     web = ns.app(secret)
@@ -86,8 +92,8 @@ def test_a_change_of_mode_takes_a_reinstall_and_loses_no_edit(install):
         release.install()
 
     release.uninstall()
-    wait_for(lambda: not release.pods("exporter"), timeout=PATIENCE)
-    wait_for(lambda: not release.home.list("v1/Service"), timeout=PATIENCE)
+    wait_for(lambda: not release.pods("exporter"))
+    wait_for(lambda: not release.home.list("v1/Service"))
     secret.edit({"CONTENT": "new"})
     release.install()
 
@@ -96,8 +102,9 @@ def test_a_change_of_mode_takes_a_reinstall_and_loses_no_edit(install):
     assert (web.rolls, web.pods_ever) == (1, 2)
 
 
-def test_kubectl_installs_the_knative_folder(cluster, new_release, tmp_path):
-    release = new_release("knative")
+@pytest.mark.parametrize("mode", ["knative"])
+def test_kubectl_installs_the_knative_folder(cluster, new_release, tmp_path, mode):
+    release = new_release(mode)
     (tmp_path / "knative").mkdir()
     for file in (ROOT / "knative").iterdir():
         # Its namespace, which also ends the names of its ClusterRoles, becomes the test's own.

@@ -2,10 +2,7 @@
 
 import time
 
-import pytest
-
-from tests.e2e.apps import PATIENCE, before_serving, let_pods_age
-from tests.support.waiting import wait_for
+from tests.e2e.apps import before_serving, let_pods_age, wait_for
 
 
 def with_container(app, **fields):
@@ -45,14 +42,14 @@ def test_a_crash_fails_with_its_cause_and_a_fix_repairs_it(release, ns):
         release.wait_at_zero()
 
 
-def test_a_crash_is_the_contents_doing_and_gets_one_event(standalone):
+def test_a_crash_is_the_contents_doing_and_gets_one_event(standalone, timed):
     config = standalone.namespace().configmap(data={"CONTENT": "old"})
     web, edited = config.ns.app(config), time.time()
 
     config.edit({"CONTENT": "crash"})
 
-    (event,) = wait_for(lambda: web.events(reason="RolloutFailed"), timeout=PATIENCE)
-    print(f"RolloutFailed came {time.time() - edited:.0f} s after the edit")
+    (event,) = wait_for(lambda: web.events(reason="RolloutFailed"))
+    timed("from the edit to RolloutFailed", edited)
     assert "exit code 1" in event["message"]
     assert web.wait_outcome("failed")["blame"] == "content"
     assert standalone.status(web)["state"] == "failed"
@@ -66,7 +63,7 @@ def test_a_full_quota_is_named_and_is_no_failure(standalone):
 
     config.edit({"CONTENT": "new"})
 
-    blocked = wait_for(lambda: web.events(reason="RolloutBlocked"), timeout=PATIENCE)
+    blocked = wait_for(lambda: web.events(reason="RolloutBlocked"))
     assert "quota" in blocked[0]["message"]
     shown = standalone.status(web)
     assert (shown["state"], "quota" in shown["detail"]) == ("rolling", True), shown
@@ -153,10 +150,7 @@ def test_what_goes_wrong_in_other_ways(standalone):
     needs_key.wait_outcome("succeeded")
 
 
-@pytest.mark.parametrize("mode", ["standalone", "knative"])
-def test_a_bad_change_stops_at_the_canary_and_undo_takes_it_back(install, mode):
-    release = install(mode, {"rollcall": {"history": 3}})
-    ns = release.namespace()
+def test_a_bad_change_stops_at_the_canary_and_undo_takes_it_back(release, ns):
     stages = {"rollcall/stages": "1,2", "rollcall/bake": "5s"}
     config = ns.configmap(data={"CONTENT": "old"}, annotations=stages)
     canary = ns.app(config, annotations={"rollcall/canary": "true"})
@@ -168,7 +162,7 @@ def test_a_bad_change_stops_at_the_canary_and_undo_takes_it_back(install, mode):
 
     gate = release.rollcall("wait", source, "-n", ns)
     assert (gate.returncode, canary.name in gate.stdout + gate.stderr) == (1, True), gate
-    wait_for(lambda: config.events(reason="RolloutHalted"), timeout=PATIENCE)
+    wait_for(lambda: config.events(reason="RolloutHalted"))
 
     undone = release.rollcall("undo", source, "--yes", "-n", ns)
 

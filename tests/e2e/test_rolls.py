@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.e2e.apps import PATIENCE, is_ending, is_ready, let_pods_age
+from tests.e2e.apps import is_ending, is_ready, let_pods_age, wait_for
 from tests.e2e.releases import MODES
-from tests.support.waiting import wait_for
 
 
 def test_edits_of_a_configmap_and_a_secret_reach_the_pods(release, ns):
@@ -75,7 +74,7 @@ def test_eviction_waits_for_a_disruption_budget(release, ns):
 
     config.edit({"CONTENT": "new"})
 
-    wait_for(lambda: web.record.get("evicting"), timeout=PATIENCE)
+    wait_for(lambda: web.record.get("evicting"))
     asked = release.rollcall("send", f"deployment/{web.name}", "-n", ns)
     assert "budget" in asked.stdout.lower(), asked
     assert (web.running(), web.pods_ever) == (["old", "old"], 2)
@@ -86,7 +85,7 @@ def test_eviction_waits_for_a_disruption_budget(release, ns):
         assert any(is_ready(pod) and not is_ending(pod) for pod in web.pods())
         return web.running() == ["new", "new"]
 
-    wait_for(replaced, timeout=PATIENCE)
+    wait_for(replaced)
     release.barrier()
     assert (web.rolls, web.pods_ever) == (0, 4)
 
@@ -99,7 +98,7 @@ def test_a_knative_service_gets_one_new_revision(release, ns):
 
     config.edit({"CONTENT": "new"})
 
-    wait_for(lambda: "new" in service.running(), timeout=PATIENCE)
+    wait_for(lambda: "new" in service.running())
     newest = f"{service.name}-00002"
     wait_for(lambda: service.get()["status"]["traffic"][0]["revisionName"] == newest)
     release.barrier()
@@ -110,12 +109,12 @@ def test_the_handler_wakes_from_zero_for_one_roll_and_goes_back(knative):
     ns = knative.namespace()
     config = ns.configmap(data={"CONTENT": "old"})
     web = ns.app(config)
-    wait_for(lambda: not knative.pods("handler"), timeout=PATIENCE)
+    wait_for(lambda: not knative.pods("handler"))
 
     config.edit({"CONTENT": "new"})
 
     web.wait_running("new")
     assert knative.pods("handler")
-    wait_for(lambda: not knative.pods("handler"), timeout=PATIENCE)
+    wait_for(lambda: not knative.pods("handler"))
     assert knative.metric("rollcall_unsettled_consumers") == 0
     assert (web.rolls, web.pods_ever) == (1, 2)

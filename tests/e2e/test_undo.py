@@ -6,11 +6,9 @@ import time
 import pytest
 
 from rollcall.local.controlplane import ApiError
-from tests.e2e.apps import PATIENCE, let_pods_age
+from tests.e2e.apps import let_pods_age, wait_for
 from tests.support import manifests
-from tests.support.waiting import wait_for
 
-ALLOWED = {"rollcall": {"allowUndo": True}}
 UNDO = {"rollcall/on-failure": "undo", "rollcall/bake": "5s"}
 STAGED = UNDO | {"rollcall/stages": "1"}
 
@@ -20,24 +18,25 @@ def content(config):
 
 
 @pytest.mark.parametrize(
-    ("mode", "annotations"),
+    ("release", "annotations"),
     [
         pytest.param("standalone", STAGED, id="standalone-staged"),
         pytest.param("standalone", UNDO, id="standalone-unstaged"),
         pytest.param("knative", STAGED, id="knative-staged"),
     ],
+    indirect=["release"],
 )
-def test_a_bad_change_is_taken_back_and_the_same_pods_serve(install, tmp_path, mode, annotations):
-    release = install(mode, ALLOWED)
-    ns = release.namespace()
+def test_a_bad_change_is_taken_back_and_the_same_pods_serve(
+    release, ns, annotations, tmp_path, timed
+):
     config = ns.configmap(data={"CONTENT": "old"}, annotations=annotations)
     # The probe keeps a pod that exits at once from ever counting as ready.
     probe = {"readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 2}}
     apps = [ns.app(config, replicas=2, container=probe) for _ in range(4)]
     serving = [app.serving() for app in apps]
     let_pods_age()
-    if mode == "knative":
-        wait_for(lambda: not release.pods("handler"), timeout=PATIENCE)
+    if release.mode == "knative":
+        wait_for(lambda: not release.pods("handler"))
 
     def deploy(value):
         manifest = manifests.source(
@@ -49,11 +48,9 @@ def test_a_bad_change_is_taken_back_and_the_same_pods_serve(install, tmp_path, m
     edited = time.time()
     deploy("crash")
 
-    wait_for(lambda: content(config) == "old", timeout=PATIENCE)
-    print(f"The good content was back {time.time() - edited:.0f} s after the edit")
-    wait_for(
-        lambda: all(release.status(app)["state"] == "current" for app in apps), timeout=PATIENCE
-    )
+    wait_for(lambda: content(config) == "old")
+    timed("from the bad edit to the good content", edited)
+    wait_for(lambda: all(release.status(app)["state"] == "current" for app in apps))
     assert [app.running() for app in apps] == [["old", "old"]] * 4
     assert [app.serving() for app in apps] == serving
     if annotations is STAGED:
@@ -75,9 +72,8 @@ def test_a_bad_change_is_taken_back_and_the_same_pods_serve(install, tmp_path, m
     assert [app.running() for app in apps] == [["new", "new"]] * 4
 
 
-def test_a_good_change_that_a_quota_blocks_is_not_taken_back(install):
-    release = install("standalone", ALLOWED)
-    ns = release.namespace()
+def test_a_good_change_that_a_quota_blocks_is_not_taken_back(standalone):
+    ns = standalone.namespace()
     config = ns.configmap(data={"CONTENT": "old"}, annotations=UNDO)
     web = ns.app(config, annotations={"rollcall/deadline": "15s"})
     ns.fill_quota()
@@ -87,5 +83,5 @@ def test_a_good_change_that_a_quota_blocks_is_not_taken_back(install):
     assert web.wait_outcome("failed")["blame"] == "cluster"
     ns.kubectl("delete", "resourcequota", "--all")
     web.wait_running("new")
-    release.barrier()
+    standalone.barrier()
     assert (content(config), config.events(reason="ChangeUndone")) == ("new", [])

@@ -1,8 +1,7 @@
 """`rollcall wait` says Done only when no pod has the old content."""
 
-from tests.e2e.apps import PATIENCE, is_ending, let_pods_age
+from tests.e2e.apps import PATIENCE, is_ending, let_pods_age, wait_for
 from tests.support.manifests import AUTO
-from tests.support.waiting import wait_for
 
 
 def test_a_rotation_is_not_done_while_pods_that_follow_nothing_have_the_password(standalone):
@@ -66,7 +65,7 @@ def test_an_edit_before_the_install_is_unverified_until_a_restart(new_release):
 
     release.install()
 
-    wait_for(lambda: web.record and other.record, timeout=PATIENCE)
+    wait_for(lambda: web.record and other.record)
     assert [release.wait(config)[0] for config in (edited, untouched)] == [3, 0]
     assert (release.status(web)["state"], web.running()) == ("unverified", ["old"])
 

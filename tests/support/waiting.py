@@ -4,7 +4,7 @@ import time
 TIMEOUT = 45
 
 
-def wait_for(condition, what=None, *, timeout=TIMEOUT):
+def wait_for(condition, what=None, *, timeout=TIMEOUT, longest_pause=0.1):
     """Return the first true result of `condition()`. `what` is a text, or a function giving one."""
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
@@ -14,7 +14,7 @@ def wait_for(condition, what=None, *, timeout=TIMEOUT):
             described = what() if callable(what) else what or _source(condition)
             raise AssertionError(f"waited {timeout} s for {described}; last result: {result!r}")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.1)
+        pause = min(pause * 1.5, longest_pause)
     return result
 
 
