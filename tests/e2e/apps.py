@@ -50,6 +50,7 @@ class AppNamespace(Namespace):
             "image": self.cluster.options.app_image,
             "command": ["sh", "-c", _SCRIPT],
             "ports": [{"containerPort": 8080}],
+            "resources": {"requests": {"cpu": "10m"}},  # With none, a busy node starves it.
             **(container or {}),
         }
         if kind == "Service":
