@@ -9,7 +9,9 @@ class TurnHint(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     may_roll: bool = False
     halted_by: str = ""
     """The id of the failed roll."""
-    unwritable: tuple[str, ...] = ()
-    """Consumers whose records cannot be written, and which are not waited for."""
+    members: tuple[str, ...] = ()
+    """All who take part in the change, if they are few. That saves the handler a list."""
     namespaces: tuple[str, ...] = ()
-    """Those in which the source has consumers, if there are several."""
+    """Otherwise, the namespaces that they are in."""
+    unadopted: bool = False
+    """Some owe the change though they have no entry for the source, which only a watch can tell."""

@@ -1,12 +1,13 @@
 """Why a roll that is owed has to wait. `needs` puts them in order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from core.config.settings import FlapLimit
 from core.model.progress import Progress
-from core.model.record import Halt, Pending, Record
+from core.model.record import Entry, Halt, Pending, Record
 from core.model.workload import Workload, WorkloadKey
+from core.pacing import halts
 from core.pacing.policy import FREEZE, Policy
 
 MALFORMED = "malformed"
@@ -15,6 +16,7 @@ WINDOW = "window"
 PAUSE = "pause-period"
 DELAY = "delay"
 FLAPPING = "flap-limit"
+LOOP = "loop"
 AFTER = "after"
 AFTER_FAILED = "after-failed"
 AFTER_CYCLE = "after-cycle"
@@ -28,7 +30,7 @@ HALTED = "halted"
 BY_POLICY = (MALFORMED, FROZEN, WINDOW, PAUSE, DELAY, FLAPPING)
 BY_ORDER = (AFTER, AFTER_FAILED, AFTER_CYCLE)
 BY_STAGES = (STAGE, HALTED)
-NEED_ATTENTION = (MALFORMED, FLAPPING, AFTER_FAILED, AFTER_CYCLE, MISSING, TOO_MANY_FAILED)
+NEED_ATTENTION = (MALFORMED, FLAPPING, LOOP, AFTER_FAILED, AFTER_CYCLE, MISSING, TOO_MANY_FAILED)
 _LONGEST_CHAIN = 100
 
 
@@ -44,6 +46,8 @@ class Peer(NamedTuple):
     progress: Progress
     after: Sequence[WorkloadKey] = ()
     owes_roll: bool = False
+    entries: Mapping[str, Entry] = {}
+    """Those of its record, if it has pods and Rollcall restarts them."""
 
 
 Peers = Callable[[WorkloadKey], Peer | None]
@@ -54,7 +58,8 @@ JOB_IS_ACTIVE = Hold(BUSY, "a Job is active, and its concurrencyPolicy allows on
 def peer_of(progress: Progress, policy: Policy, written: Record | None, changed: bool) -> Peer:
     """`changed`: a source has changed since its record was written."""
     under_way = written is not None and bool(written.pending or written.evicting)
-    return Peer(progress, policy.after, not policy.notifies and (under_way or changed))
+    entries = written.sources if written and progress.wanted and not policy.notifies else {}
+    return Peer(progress, policy.after, not policy.notifies and (under_way or changed), entries)
 
 
 def policy_hold(
@@ -143,7 +148,8 @@ def not_its_turn(source: str) -> Hold:
 
 
 def halted(source: str, halt: Halt) -> Hold:
-    return Hold(HALTED, f"the change of {source} is halted, since it broke {halt.workload}")
+    broken = halt.workload or halts.culprit(halt)
+    return Hold(HALTED, f"the change of {source} is halted, since it broke {broken}")
 
 
 def _cycle(start: WorkloadKey, after: Sequence[WorkloadKey], peers: Peers) -> list[WorkloadKey]:

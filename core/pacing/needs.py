@@ -8,16 +8,16 @@ from typing import Literal
 from msgspec import structs
 
 from core.config.settings import Settings
+from core.kube import kinds
 from core.model import record
-from core.model.record import Pending, Record
+from core.model.record import Halt, Pending, Record
 from core.model.sources import ABSENT
 from core.model.workload import Workload
-from core.pacing import holds, outcomes, owed, stages
+from core.pacing import halts, holds, loops, outcomes, owed, ranks, undoing
 from core.pacing.facts import UNKNOWN, Facts, Turn, Unknown
 from core.pacing.holds import Hold
 from core.pacing.policy import Policy
 from core.pacing.restarts import restart_of
-from core.pacing.staging import Staging
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,9 @@ class Need:
     is_forced: bool = False
     """A person has asked for the step, so no hold applies."""
     bakes: Mapping[str, float] = field(default_factory=dict)
-    """For each staged source that gives this restart a turn."""
+    """For each source whose content this restart tries out, how long it has to stay healthy."""
+    halts: Mapping[str, Halt] = field(default_factory=dict)
+    """Those that hold it, with all that is known of them. Its record may say less."""
     due_at: float | None = None
     """When the answer changes with nothing but time."""
     look_at: float | None = None
@@ -57,7 +59,7 @@ def need_of(
 ) -> Need:
     """`written` describes the live sources, and its `pending` has all changes that are owed."""
     asked = _Question(workload, policy, facts, settings, now)
-    judged = outcomes.judge(workload, _without_evicted(written, facts), facts, settings, now)
+    judged = outcomes.judge(workload, written, facts, settings, now)
     written = owed.without_replaced_pods(workload, judged.record, facts, now)
     if written.pending:
         remaining = owed.still_owed(written.pending, written, facts, now)
@@ -74,13 +76,6 @@ def need_of(
         due_at=min(filter(None, (judged.due_at, need.hold and need.hold.until)), default=None),
         look_at=None if written.evicting and need.hold else min(filter(None, looks), default=None),
     )
-
-
-def _without_evicted(written: Record, facts: Facts) -> Record:
-    pods = facts.pods() if written.evicting else UNKNOWN
-    if pods is UNKNOWN or any(pod.uid in written.evicting for pod in pods):
-        return written
-    return structs.replace(written, evicting=())
 
 
 def _for_evictions(asked: _Question, written: Record) -> Need:
@@ -116,29 +111,38 @@ def _on_request(asked: _Question, written: Record) -> Need:
 
 
 def _for_pending(asked: _Question, written: Record, pending: Pending) -> Need:
-    workload, policy, facts = asked.workload, asked.policy, asked.facts
+    workload, policy = asked.workload, asked.policy
     if workload.is_suspended and not policy.notifies:
         return Need(structs.replace(written, pending=None))
     found = None if policy.notifies else _own_hold(asked, written, pending)
     hold, is_unknown = None if found is UNKNOWN else found, False
-    stagings = {label: one for label in pending.sources if (one := facts.staging(label))}
-    pending, hold, bakes = _in_stages(asked, written, pending, hold, stagings)
+    pending, hold, turns = _in_stages(asked, written, pending, hold)
     if not (hold or policy.notifies):
         limited = _capacity_hold(asked, written, pending)
         hold, is_unknown = (None, True) if limited is UNKNOWN else (limited, False)
     if hold is None:
         step: Literal["notify", "restart"] = "notify" if policy.notifies else "restart"
+        is_trial = pending.rank != ranks.LAST or pending.unready
+        is_trial &= ranks.can_prove(workload, policy, asked.settings)
+        bakes = {label: turn.bake for label, turn in turns.items() if is_trial}
         return Need(structs.replace(written, pending=pending), step, None, is_unknown, bakes=bakes)
     template = workload.template if hold.reason == holds.MISSING else ""
     pending = structs.replace(pending, **hold._asdict(), template=template)
-    return Need(structs.replace(written, pending=pending), hold=hold)
+    halted = {label: turn.halt for label, turn in turns.items() if turn.halt}
+    return Need(structs.replace(written, pending=pending), hold=hold, halts=halted)
 
 
 def _own_hold(asked: _Question, written: Record, pending: Pending) -> Hold | Unknown | None:
     """The holds that come from the workload itself, in the order in which they are reported."""
     workload, policy, facts = asked.workload, asked.policy, asked.facts
+    if _is_way_back(written, pending):
+        by_policy = holds.blocking_hold(policy, asked.now)
+    else:
+        limit = asked.settings.flap_limit
+        by_policy = holds.policy_hold(policy, pending, written.recent, limit, asked.now)
     return (
-        holds.policy_hold(policy, pending, written.recent, asked.settings.flap_limit, asked.now)
+        by_policy
+        or loops.loop_hold(pending, asked.now)
         or holds.order_hold(workload.key, policy, facts.peer)
         or holds.reference_hold(workload, facts.peer)
         or facts.missing()
@@ -149,70 +153,91 @@ def _capacity_hold(asked: _Question, written: Record, pending: Pending) -> Hold 
     """Asked last, of a roll that could otherwise begin."""
     workload, facts = asked.workload, asked.facts
     if restart_of(workload, asked.policy, asked.settings).is_rollout:
-        repairs = pending.rank == stages.REPAIR or outcomes.has_failed(workload, written)
-        return facts.limit_hold(repairs)
+        cap = asked.settings.max_concurrent_rollouts
+        is_up = workload.progress.is_available and not outcomes.has_failed(workload, written)
+        if cap and is_up and not pending.reason and _is_way_back(written, pending):
+            return holds.no_room(cap)  # it joins the queue, where those that are down go first
+        return facts.limit_hold(is_repair(workload, written, pending))
     active = facts.is_job_active()
     return UNKNOWN if active is UNKNOWN else holds.JOB_IS_ACTIVE if active else None
 
 
+def is_repair(workload: Workload, written: Record, pending: Pending) -> bool:
+    """Whether its roll may mend a failure, so that --max-failed-rollouts does not stop it."""
+    is_first = pending.rank == ranks.REPAIR or _is_way_back(written, pending)
+    return is_first or outcomes.has_failed(workload, written)
+
+
+def _is_way_back(written: Record, pending: Pending) -> bool:
+    return all(ranks.is_way_back(written.sources.get(label)) for label in pending.sources)
+
+
 def _in_stages(
-    asked: _Question,
-    written: Record,
-    pending: Pending,
-    own_hold: Hold | None,
-    stagings: Mapping[str, Staging],
-) -> tuple[Pending, Hold | None, dict[str, float]]:
-    """The deferral with its rank and halts, what it waits for, and each source's bake."""
-    # Deleting a source takes its annotations with it, which must not release its change.
+    asked: _Question, written: Record, pending: Pending, hold: Hold | None
+) -> tuple[Pending, Hold | None, dict[str, Turn]]:
+    """The deferral with its rank and halts, what it waits for, and what each source allows it."""
+    workload, facts = asked.workload, asked.facts
+    owed_entries = {k: e for k in pending.sources if (e := written.sources.get(k))}
+    onward = {label: entry for label, entry in owed_entries.items() if not ranks.is_way_back(entry)}
+    stagings = {label: staging for label in onward if (staging := facts.staging(label))}
+    staged = [label for label, staging in stagings.items() if staging.has_turns]
+    # Deleting a source must not release its change. An entry from 0.2.0 has no copy of its stages.
     gone = [
         label
-        for label in pending.sources.keys() - stagings.keys()
-        if (entry := written.sources.get(label)) and entry.content and entry.version == ABSENT
+        for label, entry in onward.items()
+        if entry.version == ABSENT and entry.content and entry.digest != record.DELETED
+        if label in staged or label not in stagings
     ]
-    if not (stagings or gone):
-        return structs.replace(pending, rank="", halts={}), own_hold, {}
     if gone:
-        own_hold = own_hold or holds.deleted_in_stages(min(gone))
+        hold = hold or holds.deleted_in_stages(min(gone))
     if problem := next(filter(None, (one.malformed for one in stagings.values())), ""):
-        own_hold = Hold(holds.MALFORMED, problem)  # with a rank, or its other sources would wait
-    turns = {label: Turn(halt=pending.halts.get(label)) for label in gone}
-    for label in stagings:
-        turn = asked.facts.turn(label)
+        hold = Hold(holds.MALFORMED, problem)  # with a rank, or its other sources would wait
+
+    turns = {k: Turn(True, bake=one.bake) for k, one in stagings.items() if not one.has_turns}
+    asking = [k for k in (*staged, *gone) if hold or not _goes_with_server(asked, written, k)]
+    for label in asking:
+        turn = facts.turn(label) if label in staged else UNKNOWN
         turns[label] = Turn(halt=pending.halts.get(label)) if turn is UNKNOWN else turn
-    halts = {label: turn.halt for label, turn in turns.items() if turn.halt}
-    rank = _rank(asked, written, pending.rank, own_hold, bool(halts))
+    for label, halt in undoing.rejections(structs.replace(written, pending=pending)).items():
+        turns[label] = Turn(halt=halt)
+    copies = {k: _copy(asked, t.halt, pending.halts.get(k)) for k, t in turns.items() if t.halt}
+    held_for = hold.reason if hold else holds.HALTED if copies else ""
+    new = structs.replace(pending, halts=copies)
+    if staged or gone:
+        is_failing = not pending.rank and _has_failing_pods(asked, written, pending)
+        new = ranks.ranked(
+            new, workload, asked.policy, written, asked.settings, held_for, is_failing
+        )
+    else:
+        new = structs.replace(new, rank="", unready=False)
     # Every consumer says what it can prove before any takes a turn.
-    waits_for = [label for label, t in turns.items() if not t.may_roll or rank != pending.rank]
-    hold = holds.halted(*min(halts.items())) if halts else own_hold
-    hold = hold or (holds.not_its_turn(min(stagings)) if waits_for else None)
-    bakes = {label: turn.bake for label, turn in turns.items()}
-    return structs.replace(pending, rank=rank, halts=halts), hold, bakes
+    is_reranked = (new.rank, new.unready) != (pending.rank, pending.unready)
+    if copies:
+        hold = holds.halted(*min(copies.items()))
+    elif hold is None and any(is_reranked or not turns[label].may_roll for label in asking):
+        hold = holds.not_its_turn(min(asking))
+    return new, hold, turns
 
 
-def _rank(
-    asked: _Question, written: Record, rank: str, own_hold: Hold | None, is_halted: bool
-) -> str:
-    """Only new content, or the end of another hold, moves a consumer forward."""
-    workload, policy, progress = asked.workload, asked.policy, asked.workload.progress
-    is_rollout = restart_of(workload, policy, asked.settings).is_rollout and not policy.notifies
-    if rank == stages.LAST or not (is_rollout and progress.wanted) or progress.keeps_old_pods:
-        return stages.LAST
-    repairs = rank == stages.REPAIR or (not rank and _needs_repair(asked, written))
-    # The others wait for a repair, so it must not wait for them.
-    if repairs and not (own_hold and own_hold.reason in holds.BY_ORDER):
-        return stages.REPAIR
-    if own_hold or is_halted:
-        return stages.HELD
-    if rank in (stages.PROVES, stages.LATE):
-        return rank
-    return stages.LAST if not progress.is_available else stages.LATE if rank else stages.PROVES
+def _copy(asked: _Question, halt: Halt, recorded: Halt | None) -> Halt:
+    """A copy stays as it was first written, though the failed roll may come to say more."""
+    is_same = recorded is not None and recorded.roll == halt.roll
+    return halts.seen_from(asked.workload.key.namespace, recorded if recorded and is_same else halt)
 
 
-def _needs_repair(asked: _Question, written: Record) -> bool:
+def _goes_with_server(asked: _Question, written: Record, label: str) -> bool:
+    """Once a workload that it comes after has a Secret's new content, waiting only locks it out."""
+    content = written.sources[label].content
+    if not (content and label.startswith(f"{kinds.SECRET}/")):
+        return False
+    servers = filter(None, map(asked.facts.peer, asked.policy.after))
+    return any(label in one.entries and one.entries[label].content == content for one in servers)
+
+
+def _has_failing_pods(asked: _Question, written: Record, pending: Pending) -> bool:
     """A fix may come before the failure has been recorded."""
-    if outcomes.has_failed(asked.workload, written):
-        return True
     roll = outcomes.own_roll(asked.workload, written)
-    pods = asked.facts.pods() if roll and (roll.is_open or roll.bake) else UNKNOWN
+    is_for_same = roll and not roll.sources.keys().isdisjoint(pending.sources)
+    pods = asked.facts.pods() if roll and is_for_same and (roll.is_open or roll.bake) else UNKNOWN
     new = [] if pods is UNKNOWN else outcomes.new_pods(written, pods)
     return any(pod.has_failed or (pod.restarts and not pod.ready) for pod in new)

@@ -10,13 +10,15 @@ import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from core.base import values
 from core.config import stages
 from core.config.settings import UNDO, Settings
 from core.config.stages import Stages
 from core.kube import kinds
 from core.model.record import Entry
-from core.model.sources import BAKE, ON_FAILURE, RESUME, STAGES, SourceRef
+from core.model.sources import ABSENT, BAKE, ON_FAILURE, RESUME, STAGES, SourceRef
 
 _STAGED_KINDS = (kinds.CONFIGMAP, kinds.SECRET)
 
@@ -80,25 +82,23 @@ def staging_of(
     return Staging(sizes, bake, resumed, undoes=undoes, is_inherited=is_inherited)
 
 
-def copy_for(own: Mapping[str, str], entry: Entry | None, is_changing: bool) -> tuple[str, bool]:
-    """What `Entry.staging` and `Entry.inherits` should be, for a source with these annotations.
-
-    `is_changing`: the consumer owes its content or is trying it out, or the source is gone.
-    """
-    kept, given = _read(entry.staging) if entry else {}, _given(own)
-    if not (kept or given):
-        return "", False
-    inherits = bool(entry and (is_changing or entry.inherits)) and not kept.keys() <= given.keys()
-    is_off = given.get(STAGES, "").lower() == stages.OFF
-    texts = {} if is_off else (kept if inherits else {}) | given
-    # A malformed value holds the rolls by itself, and must not outlast its annotation.
-    sizes, bake = kept.get(STAGES, "") * (STAGES in texts), kept.get(BAKE, "") * (BAKE in texts)
+def with_copy(entry: Entry, ref: SourceRef, own: Mapping[str, str], is_owed: bool) -> Entry:
+    """The entry, with its copy brought up to date. `own` are the source's annotations."""
+    kept, given = _read(entry.staging), _given(own) if ref.kind in _STAGED_KINDS else {}
+    if not (kept or given or entry.inherits):
+        return entry
+    is_changing = is_owed or entry.is_on_trial or entry.version == ABSENT
+    inherits = (is_changing or entry.inherits) and not kept.keys() <= given.keys()
+    texts = kept if inherits else {name: kept[name] for name in kept.keys() & given.keys()}
+    # A malformed value holds the rolls by itself, so it is not copied.
     with contextlib.suppress(KeyError, ValueError):
-        sizes = str(stages.parse(texts[STAGES]))
+        texts[STAGES] = str(stages.parse(given[STAGES]))
     with contextlib.suppress(KeyError, ValueError):
-        bake = f"{values.duration(texts[BAKE]):.3f}".rstrip("0").rstrip(".") + "s"
-    copy = f"{sizes};{bake}".rstrip(";")
-    return copy, bool(copy) and inherits
+        texts[BAKE] = f"{values.duration(given[BAKE]):.3f}".rstrip("0").rstrip(".") + "s"
+    if texts.get(STAGES) == stages.OFF:
+        return replace(entry, staging="", inherits=False)
+    copy = f"{texts.get(STAGES, '')};{texts.get(BAKE, '')}".rstrip(";")
+    return replace(entry, staging=copy, inherits=inherits)
 
 
 def _given(annotations: Mapping[str, str]) -> dict[str, str]:

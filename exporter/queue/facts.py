@@ -66,7 +66,7 @@ class CachedFacts:
 
     def staging(self, label: str) -> Staging | None:
         ref = self._ref(label)
-        return self.index.staging(ref) if ref else None
+        return self.index.staging(ref, self.consumer.entry(ref)) if ref else None
 
     def turn(self, label: str) -> Turn | Unknown:
         ref = self._ref(label)

@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 from core.config.settings import Settings
 from core.model.workload import WorkloadKey
-from core.pacing import holds, outcomes, stages
+from core.pacing import holds, outcomes, ranks
 from core.pacing.facts import UNKNOWN, Unknown
 from core.pacing.holds import Hold
+from core.pacing.needs import is_repair
 from core.pacing.state import rollout_deadline
 from exporter.cache.observations import Consumer
 
@@ -22,7 +23,7 @@ class Limits:
         )
         self._rolling: set[WorkloadKey] = set()
         self._failed: set[WorkloadKey] = set()
-        self._queued: dict[WorkloadKey, tuple[bool, float]] = {}
+        self._queued: dict[WorkloadKey, tuple[bool, bool, float]] = {}
         self._turns: set[WorkloadKey] = set()
         self._stopped: set[WorkloadKey] = set()
         """Those that wait for fewer rolls to be failed."""
@@ -35,12 +36,14 @@ class Limits:
         written = consumer.record if consumer and consumer.following else None
         pending = written.pending if written else None
         has_failed = consumer is not None and outcomes.has_failed(consumer.workload, written)
-        _include(self._failed, key, has_failed and not stages.waits_for_others(written))
+        _include(self._failed, key, has_failed and not ranks.waits_for_others(written))
         _include(
             self._stopped, key, pending is not None and pending.reason == holds.TOO_MANY_FAILED
         )
-        if pending and pending.reason == holds.NO_ROOM:
-            self._queued[key] = (not (has_failed or pending.rank == stages.REPAIR), pending.since)
+        if consumer and written and pending and pending.reason == holds.NO_ROOM:
+            repairs = is_repair(consumer.workload, written, pending)
+            is_down = repairs and not consumer.workload.progress.is_available
+            self._queued[key] = (not (is_down or has_failed), not repairs, pending.since)
         else:
             self._queued.pop(key, None)
             self._turns.discard(key)

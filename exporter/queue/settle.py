@@ -13,7 +13,7 @@ from core.kube import kinds
 from core.model import record
 from core.model.record import Record
 from core.model.sources import ABSENT, SourceRef, Verb
-from core.pacing import holds
+from core.pacing import holds, looks, staging
 from core.pacing.needs import Need, need_of
 from exporter.cache import evidence
 from exporter.cache.index import Index
@@ -120,7 +120,7 @@ def _assess(facts: CachedFacts, now: float) -> Assessment:
     if not consumer.in_scope:
         return SETTLED
     if workload.is_keeper:
-        return Assessment("a Job's replacement is unfinished")
+        return Assessment("a Job's replacement is unfinished", polls=True)
     if consumer.too_new:
         return Assessment("its record is of a newer version", once=workload.record_text)
     if not consumer.following:
@@ -134,6 +134,8 @@ def _assess(facts: CachedFacts, now: float) -> Assessment:
         return Assessment("a source is not recorded as it is now")
     if written is None or not _describes(written, consumer, bool(index.settings.history)):
         return Assessment("its record is out of date")
+    if not all(_has_copy_of_stages(index, consumer, written, ref) for ref in consumer.links):
+        return Assessment("its copy of a source's stages is out of date")
     if consumer.contested_until is not None and consumer.contested_until <= now:
         consumer.contested_until = None
     if consumer.record_lost and not is_contested(consumer):
@@ -157,17 +159,29 @@ def _describes(written: Record, consumer: Consumer, keeps_history: bool) -> bool
     )
 
 
+def _has_copy_of_stages(index: Index, consumer: Consumer, written: Record, ref: SourceRef) -> bool:
+    label = ref.label(consumer.workload.key.namespace)
+    entry, is_owed = written.sources[label], written.pending and label in written.pending.sources
+    return entry == staging.with_copy(entry, ref, index.annotations(ref), bool(is_owed))
+
+
 def _for_need(facts: CachedFacts, written: Record, now: float) -> Assessment:
     consumer = facts.consumer
     workload, settings = consumer.workload, facts.index.settings
-    # Admission changed the roll's template and the handler could not say so, nor can it say more.
+    # Admission changed the roll's template, and the handler's write that says so has failed. Until
+    # one gets through, no outcome can be recorded either.
+    roll = written.roll
     if consumer.admitted:
         written = replace(written, roll=None)
     need = need_of(workload, consumer.policy, written, facts, settings, now)
     if need.step or need.record != written:
         return _for_difference(consumer, written, need)
-    if consumer.admitted and consumer.told != workload.state_id:
-        return Assessment("admission changed its pod template", once=workload.state_id)
+    if consumer.admitted and roll:
+        # A Broker may lose the event, and a webhook may fail that write for good.
+        tries, again_at = looks.tries_by(roll.at, now)
+        if consumer.told != (once := (workload.state_id, tries)):
+            return Assessment("admission changed its pod template", once=once)
+        return Assessment(wake_at=min(filter(None, (need.due_at, again_at)), default=None))
     if need.look_at is not None and need.look_at <= now:
         return Assessment("its pods are due a look", polls=True, only_pods=True)
     return Assessment(wake_at=min(filter(None, (need.due_at, need.look_at)), default=None))
@@ -184,7 +198,7 @@ def _for_difference(consumer: Consumer, written: Record, need: Need) -> Assessme
     if need.step:
         return Assessment("a deferred roll is due", source, polls=need.is_unknown, rolls=True)
     if need.hold and new != old:
-        is_reranked = bool(old and new and old.rank != new.rank)
+        is_reranked = bool(old and new and (old.rank, old.unready) != (new.rank, new.unready))
         return Assessment(f"it now waits: {need.hold.detail}", source, is_reranked=is_reranked)
     if need.record.stale != written.stale:
         return Assessment("another writer reverted its marker")

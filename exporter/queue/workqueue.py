@@ -61,6 +61,8 @@ class _Item:
     refusals: int = 0
     retry_at: float = NEVER
     offers: Hashable = ()
+    has_turn: bool = False
+    """An event has said that its deferred roll is due."""
     in_flight: str | None = None
     """The state of the workload that an unanswered event is about."""
     announced: tuple[str | None] | None = None
@@ -236,8 +238,13 @@ class WorkQueue:
         if consumer:
             facts = CachedFacts(self.index, consumer, self._limits, self.staged, lead, peers)
             assessment = settle.assess(facts, now + lead)
-            is_failing = item is not None and item.is_failing
-            members = members_of(self.index, consumer, assessment, is_failing, now + lead)
+            # What was tried before its record or its sources last changed says nothing of it now.
+            is_same = item is not None and item.story == self._story(consumer, assessment)
+            tried = item if item and is_same else _Item(now)
+            is_silent, is_offered = tried.attempts >= FAILING_AFTER, tried.has_turn
+            members = members_of(
+                self.index, consumer, assessment, now + lead, is_silent, is_offered
+            )
         self._dependents.note(key, peers)
         if item and not (consumer and assessment.owed and item.is_about(consumer)):
             item.announced = None
@@ -250,10 +257,9 @@ class WorkQueue:
             return
         workload = consumer.workload
         item = self._items.setdefault(key, _Item(now))
-        progress = workload.progress if assessment.polls else None
-        story = (workload.state_id, settle.epochs(self.index, consumer), assessment.owed, progress)
+        story = self._story(consumer, assessment)
         offers = tuple(self.staged.turn(ref, key) for ref in members)
-        if item.story == story and item.offers != offers and item.is_failing:
+        if item.story == story and item.offers != offers and item.attempts >= FAILING_AFTER:
             item.retry_at = now  # its turn has come, though its deferral could not be written
         item.offers = offers
         self._renew(item, assessment, story, now)
@@ -261,6 +267,11 @@ class WorkQueue:
             self._schedule.discard(key)
         else:
             self._schedule_item(consumer, item, now)
+
+    def _story(self, consumer: Consumer, assessment: Assessment) -> Hashable:
+        workload, epochs = consumer.workload, settle.epochs(self.index, consumer)
+        progress = workload.progress if assessment.polls else None
+        return workload.state_id, epochs, assessment.owed, progress
 
     def _schedule_item(self, consumer: Consumer, item: _Item, now: float) -> None:
         key, assessment = consumer.workload.key, item.assessment
@@ -288,7 +299,7 @@ class WorkQueue:
         self.opened += item.story is None
         item.assessment = assessment
         if item.story != story:
-            item.story, item.attempts, item.retry_at = story, 0, NEVER
+            item.story, item.attempts, item.retry_at, item.has_turn = story, 0, NEVER, False
             item.unsent_since = now if item.unsent_since is None else item.unsent_since
 
     def _due(self, item: _Item, touched_at: float) -> float:
@@ -341,6 +352,9 @@ class WorkQueue:
             announcement.about.append((key, item, item.story, item.assessment))
             item.in_flight, item.unsent_since, item.sent_at = hint.state, None, now
             item.announced = (consumer.workload.record_text,)
+            if item.assessment.rolls and not item.has_turn:
+                item.has_turn = True
+                self.index.dirty.add(key)
         announcement.flight = self._schedule.sent(keys[: len(hints)], now)
         return announcement
 

@@ -20,7 +20,7 @@ from core.model.workload import Workload, WorkloadKey
 from core.pacing import holds
 from core.pacing.holds import Hold
 from core.pacing.outcomes import has_failed
-from core.pacing.stages import waits_for_others
+from core.pacing.ranks import waits_for_others
 from core.pacing.state import rollout_deadline
 from handler.read.reader import Reader
 
@@ -181,9 +181,10 @@ def _claims_of(lease: Json | None, annotation: str) -> _Claims:
 
 
 def _read(reader: Reader, name: str) -> tuple[Workload | None, Record | None]:
+    """Nothing for one that is out of scope, since its record would never change again."""
     key = WorkloadKey.parse(name, reader.settings)
     try:
-        if live := reader.workload(key) if key else None:
+        if key and reader.namespace(key.namespace).has_consumers and (live := reader.workload(key)):
             return live.workload, record.read(live.workload.record_text, live.workload.uid)
     except (ApiError, record.NewerRecordError) as error:
         if isinstance(error, ApiError) and not error.unavailable:

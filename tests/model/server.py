@@ -7,6 +7,7 @@ from msgspec import json
 from core.base import values
 from core.kube.api import FIELD_MANAGER, Api, ApiError
 from core.model.record import ANNOTATION
+from tests.support import manifests
 
 NAMESPACE = "shop"
 
@@ -85,7 +86,9 @@ class Server:
 
     def _patch(self, plural, name, operations, is_dry_run):
         found = self.get(plural, name)
-        if not all(_apply(found, operation) for operation in copied(operations)):
+        if isinstance(operations, dict):
+            found = manifests.merged(found, operations)
+        elif not all(_apply(found, operation) for operation in copied(operations)):
             return ApiError(422, "the patch does not apply")
         if name in self.refused:
             return ApiError(403, "admission refuses it")

@@ -4,7 +4,8 @@ from fnmatch import fnmatch
 
 import pytest
 
-from core.pacing import holds, outcomes, owed, stages
+from core.pacing import holds, outcomes, owed
+from core.pacing.change import StagedChange
 from core.pacing.facts import Turn
 from handler.apply.slots import Slots
 from handler.read.lookups import LiveLookups
@@ -133,9 +134,9 @@ def _everyone_may_roll(plan, key):
 
 # For each: what is replaced, by what, and the judge that has to notice.
 MUTATIONS = {
-    "no stages": (stages.Plan, "turn_of", _everyone_may_roll, "stages"),
+    "no stages": (StagedChange, "turn_of", _everyone_may_roll, "stages"),
     "no bake": (outcomes, "is_baking", lambda _: False, "stages"),
-    "no turn": (stages.Plan, "turn_of", lambda *_: Turn(), "stuck"),
+    "no turn": (StagedChange, "turn_of", lambda *_: Turn(), "stuck"),
     "no cap": (Slots, "_in_use", lambda *_: False, "cap"),
     "no count of failures": (Slots, "note_failure", lambda *_: None, "limit"),
     "no order": (holds, "order_hold", lambda *_: None, "held"),
