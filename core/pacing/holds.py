@@ -8,7 +8,7 @@ from core.model.progress import Progress
 from core.model.record import Entry, Halt, Pending, Record
 from core.model.workload import Workload, WorkloadKey
 from core.pacing import halts
-from core.pacing.policy import FREEZE, Policy
+from core.pacing.policy import Policy
 
 MALFORMED = "malformed"
 FROZEN = "freeze"
@@ -72,8 +72,8 @@ def blocking_hold(policy: Policy, now: float) -> Hold | None:
     """The holds that also stop a series of evictions halfway."""
     if policy.malformed:
         return Hold(MALFORMED, f"{policy.malformed} is malformed")
-    if policy.frozen_by:
-        return Hold(FROZEN, f"{policy.frozen_by} has {FREEZE}")
+    if policy.frozen_by and now < policy.frozen_by.end:
+        return Hold(FROZEN, policy.frozen_by.detail, policy.frozen_by.until)
     if policy.window and (opening := policy.window.next_opening(now)):
         return Hold(WINDOW, f"outside the window {policy.window.text}", opening)
     return None

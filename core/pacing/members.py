@@ -28,7 +28,7 @@ class Place(enum.IntEnum):
     UNREADY = enum.auto()
     """It lacks a pod already, so a roll is riskier and proves less."""
     HELD = enum.auto()
-    """Nobody knows when its hold ends. From here on they prove nothing."""
+    """It is frozen, or nobody knows when its hold ends. From here on they prove nothing."""
     LAST = enum.auto()
 
 
@@ -133,9 +133,10 @@ def _is_ranked(
 
 
 def _place_of(pending: Pending) -> Place:
+    is_timed = pending.until and pending.reason != holds.FROZEN
     if pending.rank == ranks.HELD:
-        return Place.DELAYED if pending.until else Place.HELD
-    if pending.rank == ranks.REPAIR and not (pending.until or pending.reason in _QUEUES):
+        return Place.DELAYED if is_timed else Place.HELD
+    if pending.rank == ranks.REPAIR and not (is_timed or pending.reason in _QUEUES):
         return Place.HELD
     return _PLACES.get(pending.rank, Place.UNREADY if pending.unready else Place.LAST)
 
@@ -164,7 +165,9 @@ def _started(
         halt = halts.caused_by(workload, roll)
         return None if ranks.is_blameless(roll) else member._replace(state="failed", halt=halt)
     hold = holds.blocking_hold(policy, now) if written.evicting else None
-    is_stopped = progress.phase == "stale" or (hold and not hold.until and not roll.forced)
+    is_stopped = progress.phase == "stale" or (
+        hold and hold.reason != holds.WINDOW and not roll.forced
+    )
     if is_stopped or not (progress.wanted and outcomes.own_roll(workload, written)):
         return None
     return member._replace(state="rolling")
