@@ -37,6 +37,10 @@ class Seen(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     turn: TurnHint | None = None
     only_other_keys: bool = False
     """Since its entry, only keys have changed that the consumer did not follow at the time."""
+    edits: int | None = None
+    """How often its content has changed since the entry. None: a watch did not show all of it."""
+    written_at: _Time = 0
+    """The API server's time of the first of those edits, or an earlier one."""
 
 
 class Hint(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):

@@ -28,6 +28,8 @@ class Following:
     problems: tuple[str, ...]
     patterns: str
     """A fingerprint of the patterns, if there are any."""
+    rests_on_record: bool = False
+    """A source in another namespace is gone, and only the record shows that it had consented."""
 
     def __bool__(self) -> bool:
         """Whether the workload should have a record."""
@@ -82,9 +84,15 @@ class Interest:
         recorded: Iterable[SourceRef],
         traits: Callable[[SourceRef], Traits | None],
         annotations: Callable[[SourceRef], Mapping[str, str]] = lambda _: {},
+        is_trusted: Callable[[], bool] = lambda: True,
     ) -> Following:
-        """Named and `recorded` sources are followed even while absent, others only if present."""
-        lasting = self.named.union(recorded)
+        """Named and `recorded` sources are followed even while absent, others only if present.
+
+        An absent source cannot consent to a follower in another namespace, so there the record has
+        to be trusted. A forged one would otherwise show which sources exist.
+        """
+        recorded, rests_on_record = set(recorded), False
+        lasting = self.named | recorded
         problems = [problem for request in self.requests.values() for problem in request.problems]
         problems += source_lists.problems_with_keys(self.ignore_keys) if self.ignore_keys else ()
         follows: dict[SourceRef, Follow] = {}
@@ -99,13 +107,16 @@ class Interest:
                 break
             found, lists = traits(ref), annotations(ref)
             if (home := asked.asks_consent_for) and not source_lists.consents(lists, home):
-                problems.append(source_lists.no_consent(ref.label(home), home))
-                continue
+                if not (found is None and ref in recorded and is_trusted()):
+                    problems.append(source_lists.no_consent(ref.label(home), home))
+                    continue
+                rests_on_record = True
             verdict = self.judge(ref, found)
             if isinstance(verdict, Follow) and (found is not None or ref in lasting):
                 follows[ref] = verdict.ignoring(source_lists.ignored_keys(lists))
         patterns = [sorted(r.patterns.items()) for r in self.requests.values() if r.patterns]
-        return Following(follows, tuple(problems), short_hash(repr(patterns)) if patterns else "")
+        hashed = short_hash(repr(patterns)) if patterns else ""
+        return Following(follows, tuple(problems), hashed, rests_on_record)
 
     def markers(self, roll: Roll) -> list[Marker]:
         if roll.uses(RESTARTED_AT):

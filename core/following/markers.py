@@ -49,6 +49,17 @@ class Marker:
         else:
             variables[variables.index(current)] = wanted
 
+    def remove(self, template: Json) -> None:
+        """What it leaves empty goes too, as the API server would store it."""
+        holder, name = template.get("metadata") or {}, "annotations"
+        if self.container is None:
+            (holder.get(name) or {}).pop(self.name, None)
+        elif variable := self._variable(template):
+            holder, name = objects_in(template, "spec", "containers")[self.container], "env"
+            holder[name].remove(variable)
+        if not holder.get(name):
+            holder.pop(name, None)
+
     def _variable(self, template: Json) -> Json | None:
         containers = objects_in(template, "spec", "containers")
         variables = objects_in(containers[self.container or 0], "env") if containers else []
@@ -92,4 +103,22 @@ def marked(
         other = hashlib.sha256(f"{last.hash} {salt}".encode()).hexdigest()[: len(last.hash) or 8]
         value = last.value.replace(last.hash, other) if last.hash else last.value + other
         replace(last, value=value, removes=False).write(result)
+    return result
+
+
+def marked_as(template: Json, markers: Sequence[Marker], pod: Json) -> Json:
+    """A copy of the template in which these markers are as the pod has them, or absent."""
+    result = copy.deepcopy(template)
+    variables = {
+        variable.get("name"): variable.get("value")
+        for container in objects_in(pod, "spec", "containers")
+        for variable in objects_in(container, "env")
+    }
+    for marker in markers:
+        is_variable = marker.container is not None
+        found = variables if is_variable else strings_in(pod, "metadata", "annotations")
+        if isinstance(value := found.get(marker.name), str):
+            replace(marker, value=value, removes=False).write(result)
+        else:
+            marker.remove(result)
     return result

@@ -4,6 +4,7 @@ docs/record.md describes the format. Once released, a version must stay readable
 """
 
 import hmac
+import zlib
 from collections.abc import Container, Sequence
 from typing import Annotated, TypeVar
 
@@ -35,14 +36,34 @@ BY_OTHER = "other"
 """The workload was broken already, by something other than the roll's sources."""
 BY_UNKNOWN = "unknown"
 """A deploy carried the change, so its image may be the cause as well."""
+# `Entry.origin`
+APPEARED = "appeared"
+"""An optional source came into being."""
+RECREATED = "recreated"
+"""The source was created after pods had started, so they had an earlier one, or none."""
+WRITTEN = "written"
+"""The source was written to while Rollcall was not looking, perhaps to its data."""
+KEY_LOST = "key-lost"
+"""A Secret was written to, and the key to compare it with its entry is gone."""
+IMMUTABLE = "immutable"
+"""An immutable source was replaced. A kubelet may give even new pods the old content."""
 # `Entry.stage`
 ON_TRIAL = "trial"
 REPAIRING = "repair"
 PASSED = "passed"
 
+CLOCK_SLACK = 10.0
+"""Covers clocks that disagree, and a kubelet whose copy of a source lags behind."""
+
 _MOST = 2**62
+# All the annotations of an object share 256 KiB.
+_LARGEST_PLAIN = 128 * 1024
+_LARGEST_UNPACKED = 4 * 1024 * 1024
+# In 0.2.0 a deploy's first pods came up to this long before it was found to carry a change.
+_CARRIED_SLACK = 45
 _Count = Annotated[int, msgspec.Meta(ge=0, le=_MOST)]
 _Time = Annotated[float, msgspec.Meta(ge=0, le=2**35)]
+_Version = Annotated[str, msgspec.Meta(max_length=128)]
 T = TypeVar("T")
 
 
@@ -50,14 +71,23 @@ class NewerRecordError(RollcallError):
     pass
 
 
+class Period(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A container that started from `since` to `until`, both included, surely got this content."""
+
+    content: str
+    """`Entry.fingerprint` at the time."""
+    since: _Time
+    until: _Time
+
+
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    version: str = msgspec.field(name="rv")
+    version: _Version = msgspec.field(name="rv")
     digest: str = ""
     """Empty when the source has never been seen to exist."""
     keys: tuple[str, ...] | None = None
     """The keys that the digest covers; None for all."""
     parts: str = ""
-    adopted: str = ""
+    adopted: _Version = ""
     """The version that was taken on trust, with no roll. The exporter may know better."""
     previous: tuple[str, ...] = ()
     """CSI: digests that old pods may still show."""
@@ -84,6 +114,23 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A change has dropped those annotations, so the copy stays in force."""
     last_good: str = ""
     """Of a staged source: the end of the digest that this workload last ran with no failure."""
+    since: _Time = 0
+    """A pod that started then or later has this content. 0: no pod has any other."""
+    origin: str = ""
+    """What happened at `since`, unless it was a change that Rollcall saw."""
+    earlier: tuple[Period, ...] = ()
+    """The last few contents before this one, which pods may still have."""
+    rolled: bool = False
+    """The last roll began after this content was read, so its pods have it."""
+    outdated: bool = False
+    """The handler's answer, for those who see no pods: one that is not Terminating may lack it."""
+    metadata: str = ""
+    """`Source.metadata`, to tell an edit of a label from one that was taken back."""
+    immutable: bool = False
+
+    @property
+    def fingerprint(self) -> str:
+        return self.digest[-12:]
 
     @property
     def is_on_trial(self) -> bool:
@@ -94,7 +141,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Before(msgspec.Struct, frozen=True):
-    """A source as it was until a change that is owed."""
+    """How 0.2.0 stored a `Period`. It is only read."""
 
     digest: str
     not_before: _Time
@@ -137,6 +184,8 @@ class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
     """How many rolls in a row were followed by a change that their own pods may have made."""
     unready: bool = False
     """It is ranked last only because it lacked an available pod, so its roll can prove a little."""
+    not_before: _Time = 0
+    """The earliest moment at which its first change can have been made. 0: unknown."""
 
     def only(self, labels: Container[str]) -> "Pending | None":
         """What it says of these sources. None if that is nothing."""
@@ -144,7 +193,7 @@ class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
         def kept(by_label: dict[str, T]) -> dict[str, T]:
             return {label: value for label, value in by_label.items() if label in labels}
 
-        fields = ("sources", "keys", "before", "halts")
+        fields = ("sources", "keys", "halts")
         narrowed = replace(self, **{name: kept(getattr(self, name)) for name in fields})
         return narrowed if narrowed.sources else None
 
@@ -199,6 +248,10 @@ class Roll(msgspec.Struct, frozen=True, omit_defaults=True):
     """When a pod last restarted or lost readiness during the bake."""
     refused: str = ""
     """Short uid of a pod that Rollcall was not allowed to evict. `cause` says why."""
+    revision: str = ""
+    """Of a deploy: the hash that its pods have in a label."""
+    meaning: str = ""
+    """`Workload.meaning` of its pod template."""
 
     @property
     def is_open(self) -> bool:
@@ -216,9 +269,9 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     recent: tuple[_Time, ...] = ()
     """When the last few rolls were."""
     before: str = ""
-    """Fingerprint of the pod template whose pods have old content."""
+    """Fingerprint of the pod template from before the last change, to notice a return to it."""
     carried_at: _Time = 0
-    """When a deploy was last found to carry a change, in place of a roll."""
+    """How earlier releases stored a carried roll. It is only read."""
     stale: str = ""
     """Why the workload is still on that template, once people have been told."""
     pending: Pending | None = None
@@ -231,7 +284,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     notified: Pending | None = None
     """What the pods of a stale workload lack."""
     carrier: str = ""
-    """Fingerprint of the pod template that carried the change of `carried_at`."""
+    """Goes with `carried_at`."""
     restart: str = ""
     """Fingerprint of the last rollcall/restart that was acted on."""
     marks: str = ""
@@ -240,27 +293,27 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """The contents of its ConfigMaps were offered to --history."""
     unsealed_at: _Time = 0
     """When a handler last took over a record that had no seal. No undo rests on such a one."""
+    timed: bool = False
+    """Its entries say since when their contents have been live."""
+    packed: bytes = b""
+    """`sources`, compressed, in a record that would not fit otherwise."""
 
     @property
     def rolled_at(self) -> float:
         return self.recent[-1] if self.recent else 0.0
 
-    @property
-    def changed_at(self) -> float:
-        """When a roll or a deploy last brought it a change."""
-        return max(self.rolled_at, self.carried_at)
 
-
-class _Version(msgspec.Struct):
+class _Format(msgspec.Struct):
     v: int
 
 
 _RECORD = msgspec.json.Decoder(Record)
-_VERSION = msgspec.json.Decoder(_Version)
+_VERSION = msgspec.json.Decoder(_Format)
+_SOURCES = msgspec.json.Decoder(dict[str, Entry])
 
 
 def blank(uid: str) -> Record:
-    return Record(VERSION, uid, 0)
+    return Record(VERSION, uid, 0, timed=True)
 
 
 def read(text: str | None, uid: str) -> Record | None:
@@ -280,16 +333,61 @@ def read_any(text: str | None) -> Record | None:
                 f"{ANNOTATION} has format version {str(version)[:20]}, and this Rollcall reads up "
                 f"to {VERSION}; the workload is left alone until Rollcall is upgraded"
             )
-        record = _RECORD.decode(text)
-    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        record = _unpacked(_RECORD.decode(text))
+    except (msgspec.DecodeError, RecursionError, UnicodeError, zlib.error):
         return None
-    return record if record.v == VERSION else None
+    return _with_times(record) if record.v == VERSION else None
 
 
 def write(record: Record) -> str:
     # Counting on from a doctored record must not give one that cannot be read back.
     readable = replace(record, serial=min(record.serial, _MOST), rolls=min(record.rolls, _MOST))
-    return msgspec.json.encode(readable).decode()
+    text = msgspec.json.encode(readable)
+    if len(text) > _LARGEST_PLAIN:
+        packed = zlib.compress(msgspec.json.encode(record.sources))
+        text = msgspec.json.encode(replace(readable, sources={}, packed=packed))
+    return text.decode()
+
+
+def _unpacked(record: Record) -> Record:
+    if not record.packed:
+        return record
+    text = zlib.decompressobj().decompress(record.packed, _LARGEST_UNPACKED)
+    return replace(record, sources=_SOURCES.decode(text), packed=b"")
+
+
+def _with_times(record: Record) -> Record:
+    """Gives the entries of an earlier release the times that the rest of its record implies."""
+    if record.timed:
+        return record
+    owed, roll = record.pending or record.notified, record.roll
+    is_carried = record.carried_at > record.rolled_at
+
+    def timed(label: str, entry: Entry) -> Entry:
+        if owed and label in owed.sources:
+            before = owed.before.get(label)
+            until = before.not_before - CLOCK_SLACK if before else 0
+            earlier = (Period(before.digest[-12:], 0, until),) if before and until > 0 else ()
+            since = min(owed.last + CLOCK_SLACK, 2**35)
+            return replace(entry, since=since, earlier=earlier, outdated=not record.pending)
+        if record.stale == NOTIFIED and not owed:
+            return replace(entry, since=min(record.serial // 1000, 2**35), outdated=True)
+        if is_carried or roll is None:
+            since = max(record.carried_at - _CARRIED_SLACK, record.rolled_at - CLOCK_SLACK, 0)
+            return replace(entry, since=since, outdated=bool(since and record.stale))
+        if label in roll.sources and roll.outcome not in (SUCCEEDED, STARTED):
+            return replace(entry, since=roll.at, rolled=True, outdated=True)
+        return entry
+
+    return replace(
+        record,
+        sources={label: timed(label, entry) for label, entry in record.sources.items()},
+        pending=record.pending and replace(record.pending, before={}),
+        notified=record.notified and replace(record.notified, before={}),
+        carried_at=0,
+        carrier="",
+        timed=True,
+    )
 
 
 def warned_of(problems: Sequence[str]) -> str:

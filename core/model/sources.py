@@ -11,6 +11,7 @@ from core.base import values
 from core.config.settings import Settings
 from core.kube import kinds
 from core.kube.kinds import Json, objects_in, strings_in
+from core.model.writes import LAST_APPLIED, Writes, writes_in
 
 ABSENT = "absent"
 """The version of a source that does not exist."""
@@ -114,6 +115,10 @@ class Source:
     is_tls: bool = False
     statuses: tuple[MountStatus, ...] = ()
     """One for each of `mounts`."""
+    writes: Writes = Writes()  # noqa: RUF009 - frozen
+    metadata: str = ""
+    """A fingerprint of its labels, annotations, owners and finalizers."""
+    is_immutable: bool = False
 
 
 def settings_of_source(annotations: Mapping[str, str]) -> Mapping[str, str]:
@@ -133,16 +138,24 @@ def from_object(ref: SourceRef, found: Json, settings: Settings) -> Source:
     binary = {
         key: base64.b64decode(text or "") for key, text in (found.get("binaryData") or {}).items()
     }
+    annotations, labels = strings_in(metadata, "annotations"), strings_in(metadata, "labels")
+    # kubectl's annotation holds the content, which for a Secret must not go into a plain hash.
+    noted = sorted((name, name != LAST_APPLIED and text) for name, text in annotations.items())
+    described = (sorted(labels.items()), noted)
+    owned = (metadata.get("ownerReferences"), metadata.get("finalizers"))
     return Source(
         ref,
-        metadata["resourceVersion"],
-        traits_of(strings_in(metadata, "annotations"), strings_in(metadata, "labels"), settings),
-        values.timestamp(metadata.get("creationTimestamp")),
-        data | binary,
-        frozenset(binary),
+        version=metadata["resourceVersion"],
+        traits=traits_of(annotations, labels, settings),
+        created=values.timestamp(metadata.get("creationTimestamp")),
+        data=data | binary,
+        binary=frozenset(binary),
         uid=metadata.get("uid", ""),
-        annotations=settings_of_source(strings_in(metadata, "annotations")),
+        annotations=settings_of_source(annotations),
         is_tls=found.get("type") == "kubernetes.io/tls",
+        writes=writes_in(metadata),
+        metadata=short_hash(repr((described, owned)))[:4],
+        is_immutable=bool(found.get("immutable")),
     )
 
 

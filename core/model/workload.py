@@ -53,7 +53,7 @@ class WorkloadKey(NamedTuple):
         return None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Workload:
     key: WorkloadKey
     kind: Kind
@@ -129,23 +129,23 @@ def project(kind: Kind, found: Json, settings: Settings) -> Workload:
     if reference.get("kind") == "Deployment" and values.is_name(reference.get("name", "")):
         referenced = WorkloadKey(namespace, kinds.DEPLOYMENT.slug, reference["name"])
     return Workload(
-        WorkloadKey(namespace, sys.intern(kind.slug), metadata["name"]),
-        kind,
-        metadata.get("uid", ""),
-        metadata.get("resourceVersion", ""),
-        metadata.get("generation", 0),
-        strings_in(metadata, "labels") if settings.watcher_rules else _NOTHING,
-        own,
-        on_pods,
-        uses_of(dig(template, "spec")),
-        fingerprint(template),
-        annotations.get(record.ANNOTATION),
-        progress_of(kind, found),
-        _exemption(kind, found, has_template=bool(referenced or dig(template, "spec"))),
-        referenced,
-        str(dig(found, "status", "workloadObservedGeneration") or ""),
+        key=WorkloadKey(namespace, sys.intern(kind.slug), metadata["name"]),
+        kind=kind,
+        uid=metadata.get("uid", ""),
+        version=metadata.get("resourceVersion", ""),
+        generation=metadata.get("generation", 0),
+        labels=strings_in(metadata, "labels") if settings.watcher_rules else _NOTHING,
+        annotations=own,
+        template_annotations=on_pods,
+        uses=uses_of(dig(template, "spec")),
+        template=fingerprint(template),
+        record_text=annotations.get(record.ANNOTATION),
+        progress=progress_of(kind, found),
+        exempt=_exemption(kind, found, has_template=bool(referenced or dig(template, "spec"))),
+        template_from=referenced,
+        template_generation_seen=str(dig(found, "status", "workloadObservedGeneration") or ""),
         is_suspended=kind.is_scheduled and bool(dig(found, "spec", "suspend")) and not runs_anyway,
-        meaning=fingerprint(canonical(template)) if kind.optional else "",
+        meaning=meaning_of(template) if kind.optional else "",
     )
 
 
@@ -155,6 +155,10 @@ def fingerprint(template: Any) -> str:
         kept = {name: value for name, value in metadata.items() if name != "creationTimestamp"}
         template = template | {"metadata": kept}
     return short_hash(msgspec.json.encode(template, order="sorted"))
+
+
+def meaning_of(template: Any) -> str:
+    return fingerprint(canonical(template))
 
 
 def run_name(cron_job: str, roll_id: str) -> str:

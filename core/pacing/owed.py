@@ -1,68 +1,123 @@
 """What a workload's pods show to be owed no longer. In any doubt, it still is."""
 
+import math
+
 from msgspec.structs import replace
 
 from core.model import record
-from core.model.pods import CLOCK_SLACK
-from core.model.record import Pending, Record
+from core.model.record import CLOCK_SLACK, Pending, Record
 from core.model.workload import Workload
+from core.pacing import last_roll, standing
 from core.pacing.facts import UNKNOWN, Facts
+
+# Seconds after a record's last write. Knative ends an old Revision's pods with no change of status.
+_LOOKS = (30, 60, 120, 240, 480, 960)
 
 
 def is_on_old_template(workload: Workload, written: Record) -> bool:
-    """Whether it has the pod template whose pods were started on older content."""
+    """Whether it has the pod template from before the last change."""
     return bool(written.before) and written.before == workload.template
 
 
 def still_owed(pending: Pending, written: Record, facts: Facts, now: float) -> Pending | None:
-    undone = {
-        label: before.not_before
-        for label, before in pending.before.items()
-        if (entry := written.sources.get(label)) and entry.holds(before.digest)
-    }
-    if not undone and now <= pending.last + CLOCK_SLACK:
+    """Less the changes that all pods have: they were replaced since, or it was taken back."""
+    entries = {label: written.sources.get(label) for label in pending.sources}
+    # Dropping a roll wrongly would be a missed restart, so a kubelet's copy gets time to catch up.
+    surely = math.floor(pending.last + CLOCK_SLACK) + 1
+    has_returned = any(entry and standing.has_returned(entry) for entry in entries.values())
+    if not has_returned and now < surely:
         return pending
     found = facts.pods()
     pods = [] if found is UNKNOWN else [pod for pod in found if not pod.deleting]
-    if not pods:
-        return pending
-    # A restarted container proves nothing: init containers do not run again, and files lag.
-    if all(pod.created > pending.last + CLOCK_SLACK for pod in pods):
-        return None
-    last_start = max(max(pod.created, pod.started) for pod in pods)
-    never_had = {label for label, moment in undone.items() if last_start < moment - CLOCK_SLACK}
-    return pending.only(pending.sources.keys() - never_had)
+    had = {
+        label
+        for label, entry in entries.items()
+        if entry and pods and not _is_rolling_out(written, label)
+        if all(standing.started_on(replace(entry, since=surely), pod) for pod in pods)
+    }
+    return pending.only(pending.sources.keys() - had)
+
+
+def _is_rolling_out(written: Record, label: str) -> bool:
+    """Whether an unfinished roll for a change that was taken back would go on replacing pods."""
+    roll = written.roll
+    if not (roll and roll.marker and roll.outcome in ("", record.FAILED)):
+        return False
+    return label in roll.sources and standing.has_returned(written.sources[label])
 
 
 def without_replaced_pods(workload: Workload, written: Record, facts: Facts, now: float) -> Record:
-    """Notes whether a workload that is on its old template still runs pods from before."""
+    """Brings up to date what the record says of old pods, where no roll is about to end them."""
+    is_reverted = is_on_old_template(workload, written) and written.stale != record.NOTIFIED
     if not is_on_old_template(workload, written):
-        return replace(written, notified=None) if written.notified else written
-    if written.stale == record.NOTIFIED:
+        written = replace(written, notified=None) if written.notified else written
+    elif not is_reverted:
         notified = still_owed(written.notified or of_last_roll(written), written, facts, now)
         if notified is None:
-            return replace(written, before="", stale="", notified=None)
-        return replace(written, notified=notified) if written.notified else written
-    pods = facts.pods()
-    if pods is UNKNOWN or any(pod.created <= written.changed_at for pod in pods):
-        return replace(written, stale=record.REVERTED)
-    return replace(written, before="", stale="")
+            written = replace(written, before="", stale="", notified=None)
+        elif written.notified:
+            written = replace(written, notified=notified)
+    if written.pending:
+        written = replace(written, pending=still_owed(written.pending, written, facts, now))
+    if _needs_look(workload, written) and (pods := facts.pods()) is not UNKNOWN:
+        written = standing.noted(workload, written, pods)
+    if not is_reverted:
+        return written
+    is_stale = any(entry.outdated for entry in written.sources.values())
+    return (
+        replace(written, stale=record.REVERTED)
+        if is_stale
+        else replace(written, before="", stale="")
+    )
 
 
 def of_last_roll(written: Record) -> Pending:
-    """What pods lack that the last roll did not reach. Where the record does not say, anything."""
-    at = written.serial / 1000
-    if written.roll and written.stale != record.NOTIFIED and written.roll.at >= written.carried_at:
-        return Pending(written.roll.sources, at, at, keys=written.roll.keys)
-    return Pending(dict.fromkeys(written.sources, "updated"), at, at)
+    """The changes that the record says some pods lack."""
+    at, roll = min(written.serial / 1000, 2**35), written.roll
+    verbs, keys = (roll.sources, roll.keys) if roll else ({}, {})
+    labels = [label for label, entry in written.sources.items() if entry.outdated]
+    sources = {label: verbs.get(label, "updated") for label in labels}
+    return Pending(sources, at, at, keys={label: keys[label] for label in labels if label in keys})
+
+
+def on_request(workload: Workload, written: Record, facts: Facts) -> Pending | None:
+    """What `rollcall restart` is for, when no roll is owed: pods that nothing else will replace."""
+    if written.notified:
+        return written.notified.only(written.sources)
+    if _is_under_way(workload, written):
+        return None
+    if (pods := facts.pods()) is not UNKNOWN:
+        written = standing.noted(workload, written, pods)
+    return of_last_roll(written).only(written.sources)
 
 
 def worth_a_look_at(workload: Workload, written: Record, facts: Facts) -> float | None:
     """Pods that were replaced leave a workload healthy again, which is when to look at them."""
     pending = written.pending or written.notified
-    if not (pending or is_on_old_template(workload, written)):
+    if not (pending or _needs_look(workload, written)):
         return None
     watched = facts.watched()
-    earliest = pending.last + CLOCK_SLACK if pending else 0
-    has_recovered = watched.is_healthy and watched.flipped_at > max(watched.looked_at, earliest)
-    return watched.flipped_at if has_recovered else None
+    if pending:
+        is_news = watched.flipped_at > max(watched.looked_at, pending.last + CLOCK_SLACK)
+        return watched.flipped_at if watched.is_healthy and is_news else None
+    if not watched.is_healthy:
+        return None
+    written_at = written.serial / 1000
+    if (
+        watched.since > max(watched.looked_at, written_at + 1)
+        or watched.flipped_at > watched.looked_at
+    ):
+        return watched.since
+    is_change = any(entry.outdated and not entry.origin for entry in written.sources.values())
+    looks = (written_at + seconds for seconds in _LOOKS if is_change)
+    return next((moment for moment in looks if moment > watched.looked_at), None)
+
+
+def _needs_look(workload: Workload, written: Record) -> bool:
+    is_outdated = any(entry.outdated for entry in written.sources.values())
+    return is_outdated and not written.pending and not _is_under_way(workload, written)
+
+
+def _is_under_way(workload: Workload, written: Record) -> bool:
+    roll = last_roll.own_roll(workload, written)
+    return bool(written.evicting or (roll and roll.outcome in ("", record.FAILED)))

@@ -1,19 +1,23 @@
-"""What to call a consumer's condition. `rollcall status` and the exporter's gauges both use it."""
+"""What to call a consumer's condition. Every command and the exporter's gauges ask here.
+
+`standing` says which pods lack a content. This adds what is being done about them: a roll is owed,
+under way or has failed, or nothing will replace them. A caller that cannot see the pods gets the
+answer that the handler last wrote in the record.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from core.model import record as records
-from core.model.pods import CLOCK_SLACK, Pod
-from core.model.record import Record, Roll
+from core.model.pods import Pod
+from core.model.record import Pending, Record, Roll
 from core.model.workload import Workload
-from core.pacing import holds, outcomes
+from core.pacing import holds, last_roll, outcomes, standing
 from core.pacing.owed import is_on_old_template
 
-STATES = ("current", "waiting", "rolling", "failed", "stale")
-# A deploy's first pods come before Rollcall finds that it carries a change.
-_CARRIED_SLACK = 45
+STATES = ("current", "waiting", "rolling", "failed", "stale", "unverified")
+_STUCK = (holds.MALFORMED, holds.AFTER_CYCLE, holds.AFTER_FAILED)
 
 
 class State(NamedTuple):
@@ -28,41 +32,98 @@ def state_of(
     owed: str = "",
     failure: str = "",
     pods: Sequence[Pod] | None = None,
+    *,
+    labels: Collection[str] | None = None,
+    now: float = 0,
 ) -> State:
-    """`owed` says what the handler has yet to act on, and `failure` why it could not."""
+    """For the sources `labels`, or all of them.
+
+    `owed` says what the handler has yet to act on, and `failure` why it could not.
+    """
     if failure:
         return State("failed", failure)
-    if record and (pending := record.pending):
-        stuck = pending.reason in (holds.MALFORMED, holds.AFTER_CYCLE, holds.AFTER_FAILED)
-        return State("failed" if stuck else "waiting", pending.detail, pending.until)
+    labels = (record.sources if record else ()) if labels is None else labels
+    if record and record.pending and (pending := record.pending.only(labels)):
+        return _of_pending(pending, outcomes.harm_of(record))
     if owed or record is None:
         return State("waiting", owed or "not recorded yet")
-    if is_on_old_template(workload, record):
-        if record.stale == records.NOTIFIED:
-            return State("stale", "a source changed, and its action is notify")
+    if record.notified and record.notified.only(labels):
+        return State("stale", "a source changed, and its action is notify")
+    outdated, roll = standing.outdated(workload, record, pods, labels), None
+    if record.roll and (outdated or any(label in record.roll.sources for label in labels)):
+        roll = last_roll.own_roll(workload, record)
+    return (
+        (roll and _of_roll(workload, record, roll, pods, now))
+        or (outdated and _of_old_pods(workload, record, outdated))
+        or _of_terminating(standing.old_pods(workload, record, pods or (), labels), now)
+    )
+
+
+def _of_pending(pending: Pending, harm: str) -> State:
+    if harm:
+        return State("failed", f"{harm}; its restart waits: {pending.detail}")
+    return State("failed" if pending.reason in _STUCK else "waiting", pending.detail, pending.until)
+
+
+def _of_roll(
+    workload: Workload, record: Record, roll: Roll, pods: Sequence[Pod] | None, now: float
+) -> State | None:
+    """None once it has ended well."""
+    progress = workload.progress
+    if roll.outcome == records.FAILED:
+        return State("failed", "; not undone: ".join(filter(None, (roll.cause, roll.refusal))))
+    if not (roll.is_open or record.evicting):
+        return None
+    if workload.kind.runs_jobs:
+        return State("rolling", "the Job that it runs for the change has not finished")
+    if progress.phase == "stale" and not record.evicting:
+        return State("stale", progress.detail)
+    running = [pod for pod in pods or () if not pod.deleting]
+    new = [pod for pod in running if last_roll.is_of_roll(workload, record, pod)]
+    found = outcomes.cause_of(workload, record, pods, now) if pods is not None else None
+    cause = found.text if found else roll.cause
+    if progress.healthy and not (cause or record.evicting):
+        return State("rolling", "its new pods are available, and have yet to stay so")
+    ready = sum(pod.ready for pod in new)
+    counts = f"{ready} of {progress.wanted} new pods ready, {len(running) - len(new)} old"
+    details = [
+        "a deploy carries the change" * roll.carried,
+        "its pods are being evicted one at a time" * bool(record.evicting),
+        counts * bool(running),
+        cause,
+        progress.detail * (not running or progress.needs_a_person),
+    ]
+    return State("rolling", "; ".join(filter(None, details)))
+
+
+def _of_old_pods(workload: Workload, record: Record, outdated: Sequence[str]) -> State:
+    """No roll is under way for them."""
+    progress, origins = workload.progress, {k: record.sources[k].origin for k in outdated}
+    sure = [label for label, origin in origins.items() if origin not in standing.DOUBTS]
+    if is_on_old_template(workload, record) and sure:
         return State("stale", "another writer put the old pod template back")
-    roll = outcomes.own_roll(workload, record)
-    if roll and roll.outcome == records.FAILED:
-        return State("failed", roll.cause)
-    if record.evicting:
-        counts = f": {_counts(workload, record, pods)}" if pods else ""
-        return State("rolling", f"its pods are being evicted one at a time{counts}")
-    if roll and roll.at >= record.carried_at:
-        return _of_own_roll(workload, record, roll, pods)
-    return _of_other_template(workload, record, pods)
+    if progress.phase == "rolling" and (sure or progress.is_observed):
+        return State("rolling", f"a deploy has yet to replace the old pods: {progress.detail}")
+    if not sure:
+        return State("unverified", f"{outdated[0]} {standing.DOUBTS[origins[outdated[0]]]}")
+    if origins[sure[0]] == records.APPEARED:
+        return State("stale", f"pods started before {sure[0]} existed")
+    if workload.kind.history == "always-new" and progress.phase == "complete":
+        return State("rolling", "pods of an earlier Revision still run")
+    why = f": {progress.detail}" if progress.detail else ", and nothing replaces them"
+    return State("stale", f"pods have older content of {sure[0]}{why}")
 
 
-def old_pods(workload: Workload, record: Record, pods: Sequence[Pod]) -> list[Pod]:
-    """Those that may have been started on older content than the sources have."""
-    running = [pod for pod in pods if not pod.deleting]
-    if owed := record.pending or record.notified:
-        return [pod for pod in running if pod.created <= owed.last + CLOCK_SLACK]
-    roll = outcomes.own_roll(workload, record)
-    if roll and roll.at >= record.carried_at:
-        new = {pod.name for pod in outcomes.new_pods(record, running)}
-        return [pod for pod in running if pod.name not in new]
-    cutoff = max(int(record.rolled_at), record.carried_at - _CARRIED_SLACK)
-    return [pod for pod in running if pod.created < cutoff]
+def _of_terminating(old: Sequence[Pod], now: float) -> State:
+    """An old pod runs until its grace period is over. If it is there later, its node is lost."""
+    last = max(old, key=lambda pod: pod.deleted_at or 0, default=None)
+    if last is None or last.deleted_at is None:
+        return State("current")
+    more = f" (and {len(old) - 1} more)" if len(old) > 1 else ""
+    detail = f"the old pod {last.name}{more} is Terminating"
+    if now <= last.deleted_at:
+        return State("rolling", detail, last.deleted_at)
+    return State("current", f"{detail} past its grace period; its node may be lost")
 
 
 def rollout_deadline(
@@ -70,6 +131,8 @@ def rollout_deadline(
 ) -> float | None:
     """When a rollout of ours gives up its place under the cap. None when it holds none."""
     if record is None or not record.rolls or workload.kind.runs_jobs:
+        return None
+    if record.roll and record.roll.carried:
         return None
     deadline = _own_deadline(workload, record, until_succeeded)
     if deadline and record.roll and record.roll.began:
@@ -79,7 +142,7 @@ def rollout_deadline(
 
 
 def _own_deadline(workload: Workload, record: Record, until_succeeded: bool) -> float | None:
-    progress, roll = workload.progress, outcomes.own_roll(workload, record)
+    progress, roll = workload.progress, last_roll.own_roll(workload, record)
     if record.roll and not (roll and roll.outcome in ("", records.FAILED)):
         return None
     if (progress.phase == "failed" and not record.evicting) or (
@@ -95,43 +158,3 @@ def _own_deadline(workload: Workload, record: Record, until_succeeded: bool) -> 
         return None
     # A record that does not describe its roll cannot tell its progress from a later deploy's.
     return max(record.rolled_at, progress.moved_at if roll else 0) + progress.deadline_seconds
-
-
-def _of_own_roll(
-    workload: Workload, record: Record, roll: Roll, pods: Sequence[Pod] | None
-) -> State:
-    progress = workload.progress
-    if not roll.is_open:
-        return State("current")
-    if progress.phase == "stale":
-        return State("stale", progress.detail)
-    cause = outcomes.cause_in(outcomes.new_pods(record, pods or ()))
-    if progress.healthy and not cause:
-        return State("rolling", "its new pods are available, and have yet to stay so")
-    details = [_counts(workload, record, pods), cause] if pods else [progress.detail]
-    details += [progress.detail] if pods and progress.needs_a_person else []
-    return State("rolling", "; ".join(filter(None, details)))
-
-
-def _of_other_template(workload: Workload, record: Record, pods: Sequence[Pod] | None) -> State:
-    """The pod template is someone else's, or that of a roll that a release did not describe."""
-    progress, roll = workload.progress, record.roll
-    if not record.changed_at or progress.phase == "complete" or workload.kind.runs_jobs:
-        return State("current")
-    if record.carried_at > record.rolled_at:
-        if record.carrier in ("", workload.template):
-            return State(progress.phase, progress.detail)
-    elif roll and roll.outcome == records.SUCCEEDED:
-        return State("current")
-    if pods is not None and not old_pods(workload, record, pods):
-        return State("current")
-    if roll is None and not record.carrier:
-        return State(progress.phase, progress.detail)
-    name = "rolling" if progress.phase == "rolling" else "stale"
-    return State(name, f"a later deploy has yet to replace the old pods: {progress.detail}")
-
-
-def _counts(workload: Workload, record: Record, pods: Sequence[Pod]) -> str:
-    ready = sum(pod.ready for pod in outcomes.new_pods(record, pods))
-    old = len(old_pods(workload, record, pods))
-    return f"{ready} of {workload.progress.wanted} new pods ready, {old} old"

@@ -17,6 +17,7 @@ from exporter.cache.observations import (
     Observation,
     Position,
     SourceState,
+    is_written_after,
     precedes,
     surely_follows,
 )
@@ -54,6 +55,15 @@ def note_change(
         link.change, link.changed = verb, seen
     elif verb == "updated" and certain and ref.kind in (kinds.CONFIGMAP, kinds.SECRET):
         link.changed_again = True
+
+
+def note_overtaking_edit(consumer: Consumer, ref: SourceRef, source: SourceState) -> None:
+    """A watch of workloads that lags shows a consumer only after an edit that came later."""
+    link = consumer.links[ref]
+    is_later = source.was_edited and is_written_after(source.changed, link.since)
+    if is_later and consumer.entry(ref) is None and consumer.following.follows[ref].on_update:
+        link.change, link.changed, link.late = "updated", source.changed, (source.version,)
+        link.touched_at = source.changed_at
 
 
 def note_template(

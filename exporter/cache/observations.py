@@ -1,5 +1,6 @@
 """What the exporter remembers of sources and consumers, and how it orders what it saw."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,10 @@ from core.pacing.policy import Policy
 NEVER = float("-inf")
 # Two watches deliver writes that were milliseconds apart in either order. No pod starts this fast.
 _OVERTAKING_SECONDS = 0.25
+_MOST_DIGITS = 40
+
+KeyPrints = Mapping[str, bytes]
+"""A fingerprint of each key of a source."""
 
 
 class Observation(NamedTuple):
@@ -39,8 +44,18 @@ def surely_follows(source: Observation, workload: Observation) -> bool:
     return source.at > workload.at and not is_older
 
 
+def is_written_after(source: Observation, workload: Observation) -> bool:
+    """By resourceVersion alone, for when the order of arrival says nothing."""
+    return _are_numbered(source, workload) and int(source.version) > int(workload.version)
+
+
 def _are_numbered(*observations: Observation) -> bool:
-    return all(observation.version.isdecimal() for observation in observations)
+    return all(_is_number(observation.version) for observation in observations)
+
+
+def _is_number(version: str) -> bool:
+    """Whoever may edit a workload chooses the versions in its record."""
+    return version.isascii() and version.isdecimal() and len(version) <= _MOST_DIGITS
 
 
 @dataclass(slots=True)
@@ -59,6 +74,8 @@ class SourceState:
     """Earlier versions that had this content."""
     last_life: tuple[Observation, Observation] | None = None
     """If it was deleted and made again as it was: when this content first came, and went."""
+    was_edited: bool = False
+    """Its last change was an edit that a watch showed."""
 
     @property
     def changed(self) -> Observation:
@@ -72,7 +89,7 @@ class SourceState:
         if version == self.version or version in self.aliases:
             return True
         versions = (since or self.changed_version, version, self.version)
-        return all(map(str.isdecimal, versions)) and sorted(versions, key=int) == list(versions)
+        return all(map(_is_number, versions)) and sorted(versions, key=int) == list(versions)
 
     def note_change(self, seen: Observation, verb: Verb | None, is_return: bool) -> None:
         if verb == "deleted":
@@ -95,8 +112,12 @@ class Link:
     """The versions that came with or after that change."""
     changed: Observation | None = None
     """The first such change."""
-    not_before: float = field(default=0, kw_only=True)
+    not_before: float = 0
     """The earliest moment at which that can have been made. 0: unknown."""
+    written_at: float = 0
+    """The same by the API server's clock."""
+    edits: int | None = None
+    """How often its content has changed since it was as recorded. None: unknown."""
     changed_again: bool = False
     is_sure: bool = False
     """The evidence is no mere doubt about content or order."""
@@ -111,7 +132,7 @@ class Link:
 
     def drop_evidence(self) -> None:
         self.change, self.late, self.changed, self.changed_again = "", (), None, False
-        self.is_sure, self.not_before = False, 0
+        self.is_sure, self.not_before, self.written_at, self.edits = False, 0, 0, None
 
 
 class Position(NamedTuple):
@@ -151,7 +172,7 @@ class Consumer:
     record_lost: bool = False
     record_seen_at: float = NEVER
     reverts: float = 0
-    contested_until: float | None = field(default=None, kw_only=True)
+    contested_until: float | None = None
     """When to try again to restore a record that another writer keeps reverting."""
     too_new: bool = False
     templates: tuple[str, ...] = ()
@@ -159,7 +180,7 @@ class Consumer:
     """The last few, since a roll or a return to an earlier template."""
     retemplated: Observation | None = None
     """Someone else's last change of the pod template, new revision or not."""
-    admitted: str = field(default="", kw_only=True)
+    admitted: str = ""
     """What admission made of the open roll's pod template, until the record says so."""
     rewrites: int = 0
     """How often since its last edit a record has come without a source that it follows."""

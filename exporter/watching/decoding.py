@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from core.base import values
 from core.kube.kinds import Json, Kind
 
 _FINGERPRINT_KEY = secrets.token_bytes(16)
@@ -25,10 +26,24 @@ class _Metadata(msgspec.Struct, rename="camel", omit_defaults=True):
     owner_references: list[Json] | None = None
 
 
+class _Manager(msgspec.Struct):
+    time: str | None = None
+
+
+class _SourceMetadata(_Metadata):
+    managed_fields: list[_Manager] | None = None
+
+
 class SourceObject(msgspec.Struct, rename="camel"):
-    metadata: _Metadata
+    metadata: _SourceMetadata
     data: msgspec.Raw = msgspec.Raw()
     binary_data: msgspec.Raw = msgspec.Raw()
+
+    @property
+    def written_at(self) -> float:
+        """This version was written in that second or, if it only removed something, later."""
+        managers = self.metadata.managed_fields or ()
+        return values.timestamp(max((manager.time or "" for manager in managers), default=""))
 
     def fingerprint(self) -> bytes:
         """The API server writes keys in order, so equal content has equal bytes."""

@@ -1,16 +1,27 @@
-"""Whether pods already start with a changed source, so that it needs no roll."""
+"""A change that someone's deploy already takes to the pods needs no roll of its own.
+
+One commit often changes a ConfigMap and an image. The deploy's new pods start on the new content,
+and a marker would only replace them a second time. The exporter's watches show that the deploy came
+second. It is then recorded as a roll with no patch, and judged like any other.
+"""
 
 import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from core.following.dialects import reloader
 from core.kube.kinds import Json, objects_in, strings_in
-from core.model import digests
+from core.model import digests, record
 from core.model.digests import Key
-from core.model.sources import version_of
+from core.model.record import Record, Roll
+from core.model.sources import SourceRef, short_hash, version_of
+from core.pacing import last_roll, outcomes, standing
 from handler.plan.question import Question
 from handler.read.compare import SourceChange
 
 _HASH = re.compile(r"\b[0-9a-f]{40}\b")
+_MOST_KEYS = 10
 
 
 def is_carried(asked: Question, change: SourceChange) -> bool:
@@ -19,7 +30,7 @@ def is_carried(asked: Question, change: SourceChange) -> bool:
         return False  # in a shadow run the roll that carries it is Reloader's
     if not asked.restart.follows_deploys:
         return False
-    if not change.proven and all(m.is_in(snapshot.template) for m in asked.markers([change])):
+    if not change.proven and _is_marked(asked, change.source):
         return True
     if not asked.restart.is_carried_by_deploy(snapshot.workload.progress):
         return False
@@ -31,11 +42,55 @@ def is_carried(asked: Question, change: SourceChange) -> bool:
     return is_unwatched and _reloader_rolled(asked, change) and lookups.is_new_revision()
 
 
+def with_roll(asked: Question, written: Record, changes: Sequence[SourceChange]) -> Record:
+    """Records the deploy that carries these changes."""
+    snapshot, workload = asked.snapshot, asked.snapshot.workload
+    by_label = {snapshot.label(change.source): change for change in changes}
+    sources = standing.after_roll(workload, written, by_label)
+    if written.pending or written.evicting:
+        # A roll is still to come. The last one did not make the deploy's pods, so it proves none.
+        unproven = {label: replace(sources[label], rolled=False) for label in by_label}
+        return replace(written, sources=sources | unproven)
+    seen = filter(None, (snapshot.seen(change.source) for change in changes))
+    roll = Roll(
+        id=short_hash(asked.roll_id + workload.template),
+        at=asked.now,
+        noticed=min([asked.now, *(one.not_before for one in seen if one.not_before)]),
+        sources={label: change.verb for label, change in by_label.items()},
+        keys={label: one.keys[:_MOST_KEYS] for label, one in by_label.items() if one.keys},
+        template=workload.template,
+        meaning=workload.meaning,
+        revision=last_roll.hash_in(asked.lookups.revision()),
+        carried=True,
+    )
+    roll = outcomes.begun(workload, written, roll, asked.settings)
+    before = snapshot.hint.previous_template if snapshot.hint else ""
+    return replace(written, sources=sources, roll=roll, before=before, stale="")
+
+
+def without_proven_doubts(asked: Question, written: Record) -> Record:
+    """A marker for this very content, on a finished rollout, shows what the pods started with."""
+    if asked.snapshot.workload.progress.phase != "complete" or not asked.restart.changes_template:
+        return written
+    proven = {
+        label: standing.without_times(entry)
+        for label, entry in written.sources.items()
+        if entry.origin in (record.WRITTEN, record.RECREATED) and not entry.earlier
+        if _is_marked(asked, asked.refs[label]) or _has_reloaders_marker(asked, asked.refs[label])
+    }
+    return replace(written, sources=written.sources | proven) if proven else written
+
+
 def marks_of(template: Json, key: Key | None) -> str:
     """Stands in the record, to tell later which of Reloader's markers are new."""
     return (
         " ".join([key.id, *sorted(_mark(key, each) for each in _hashes(template))]) if key else ""
     )
+
+
+def _is_marked(asked: Question, ref: SourceRef) -> bool:
+    markers = asked.markers([SourceChange(ref, "updated")])
+    return all(marker.is_in(asked.snapshot.template) for marker in markers)
 
 
 def _reloader_rolled(asked: Question, change: SourceChange) -> bool:
@@ -45,12 +100,18 @@ def _reloader_rolled(asked: Question, change: SourceChange) -> bool:
     if source is None or key is None or not known.startswith(key.id):
         return False
     new = {each for each in _hashes(snapshot.template) if _mark(key, each) not in known.split()}
-    if not new or (wanted := digests.reloader_hash(asked.as_recorded(source))) not in new:
+    is_new = bool(new) and digests.reloader_hash(asked.as_recorded(source)) in new
+    return is_new and _has_reloaders_marker(asked, change.source)
+
+
+def _has_reloaders_marker(asked: Question, ref: SourceRef) -> bool:
+    if (source := asked.snapshot.sources[ref]) is None:
         return False
-    markers = _markers(snapshot.template)
+    wanted = digests.reloader_hash(asked.as_recorded(source))
+    markers = _markers(asked.snapshot.template)
     described = markers.get(reloader.LAST_RELOADED_FROM, "")
-    is_described = wanted in described and f'"name":"{source.ref.name}"' in described
-    return is_described or markers.get(reloader.variable_name(source.ref)) == wanted
+    is_described = wanted in described and f'"name":"{ref.name}"' in described
+    return is_described or markers.get(reloader.variable_name(ref)) == wanted
 
 
 def _markers(template: Json) -> dict[str, str]:

@@ -9,6 +9,7 @@ from core.kube.kinds import Json
 from core.model import record
 from core.model.record import Pending, Record, Roll
 from core.model.sources import version_of
+from core.pacing import standing
 from core.pacing.holds import Hold
 from core.pacing.needs import Need, need_of
 from handler.plan import carried, deferral
@@ -38,7 +39,7 @@ def decide(
         return _MOVED_ON
     asked = Question(snapshot, lookups, settings, round(now, 3), limit)
     problems = snapshot.following.problems + snapshot.policy.problems
-    compared = asked.old if snapshot.only_pods else _compared(asked, record.warned_of(problems))
+    compared = asked.old if snapshot.only_pods else brought_up_to_date(asked)
     if hint and hint.admitted and compared.roll:
         compared = replace(compared, roll=replace(compared.roll, template=workload.template))
     need = need_of(workload, snapshot.policy, compared, asked, settings, asked.now)
@@ -67,24 +68,21 @@ def _has_moved_on(snapshot: Snapshot) -> bool:
     )
 
 
-def _compared(asked: Question, warned: str) -> Record:
-    """The record, brought up to date with the live sources."""
+def brought_up_to_date(asked: Question) -> Record:
+    """The record as it describes the live sources, with all that is owed for them."""
     snapshot, changes = asked.snapshot, asked.found.changes
     written = replace(
         asked.old,
         uid=snapshot.workload.uid,
         sources=asked.found.entries,
         patterns=snapshot.following.patterns,
-        warned=warned,
+        warned=record.warned_of(snapshot.following.problems + snapshot.policy.problems),
         history=bool(asked.settings.history),
     )
-    fresh = [change for change in changes if not carried.is_carried(asked, change)]
-    written = deferral.with_changes(asked, written, fresh)
-    before = snapshot.hint.previous_template if snapshot.hint else ""
-    if changes and before and not (written.pending or written.evicting):
-        carrier = snapshot.workload.template
-        return replace(written, before=before, carried_at=asked.now, carrier=carrier, stale="")
-    return written
+    written = carried.without_proven_doubts(asked, written)
+    deployed = [change for change in changes if carried.is_carried(asked, change)]
+    written = deferral.with_changes(asked, written, [c for c in changes if c not in deployed])
+    return carried.with_roll(asked, written, deployed) if deployed else written
 
 
 def _for_need(asked: Question, need: Need, was_owed: bool) -> Decision:
@@ -96,8 +94,13 @@ def _for_need(asked: Question, need: Need, was_owed: bool) -> Decision:
     if need.step == "restart":
         return plan_roll(asked, need, pending)
     changes = deferral.changes_in(asked, pending)
+    has_pods = standing.has_pods(asked.snapshot.workload)
     written = replace(
         need.record,
+        sources={
+            label: replace(entry, outdated=has_pods) if label in pending.sources else entry
+            for label, entry in need.record.sources.items()
+        },
         pending=None,
         notified=replace(pending, reason="", detail="", until=None, rank=""),
         before=asked.snapshot.workload.template,
@@ -134,7 +137,7 @@ def _without_roll(asked: Question, need: Need, was_owed: bool) -> Decision:
     if old.evicting:
         return Decision("recorded", "all old pods have been evicted")
     changed = describe(snapshot, asked.found.changes) or "a change was owed"
-    if was_owed and snapshot.suspended:
+    if was_owed and snapshot.workload.is_suspended:
         return Decision("recorded", f"{changed}, but it is suspended")
     if was_owed or (old.stale and not new.stale and not asked.found.changes):
         return Decision("recorded", f"{changed}, but its pods have the current content")
@@ -181,6 +184,8 @@ def _template(asked: Question, decision: Decision) -> Json:
 
 def _ended(old: Roll | None, judged: Roll | None, new: Roll | None, now: float) -> tuple[Roll, ...]:
     """The rolls whose ending this decision writes: the last one, and one that ends as it begins."""
+    if old and judged and old.id != judged.id:  # a deploy that carries a change has replaced it
+        judged = old
     if judged and judged.is_open and new and new.id != judged.id:
         judged = replace(judged, outcome=record.SUPERSEDED, ended=now)
     known = {(old.id, old.outcome)} if old else set()

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.kube import kinds
-from core.model.record import Before, Pending, Record
+from core.model.record import Pending, Record
 from core.pacing.owed import is_on_old_template
 from handler.plan import staged
 from handler.plan.question import Question
@@ -39,21 +38,11 @@ def changes_in(asked: Question, pending: Pending) -> tuple[SourceChange, ...]:
 
 def _with_change(asked: Question, pending: Pending, change: SourceChange) -> Pending:
     label = asked.snapshot.label(change.source)
-    before, keys = dict(pending.before), dict(pending.keys)
-    if label not in pending.sources and (was := _before(asked, label, change)):
-        before[label] = was
+    keys = dict(pending.keys)
     names = sorted({*keys.pop(label, ()), *change.keys})
     if names := names[: _MOST_KEYS - sum(map(len, keys.values()))]:
         keys[label] = tuple(names)
+    if not pending.sources and (seen := asked.snapshot.seen(change.source)):
+        pending = replace(pending, not_before=seen.not_before)
     sources = pending.sources | {label: change.verb}
-    return replace(pending, sources=sources, last=asked.now, keys=keys, before=before)
-
-
-def _before(asked: Question, label: str, change: SourceChange) -> Before | None:
-    """Only where the pods are known to have had the recorded content until a known moment."""
-    seen, old = asked.snapshot.seen(change.source), asked.old.sources.get(label)
-    if not (seen and seen.not_before and old and change.proven) or seen.adopted_late:
-        return None
-    is_content = change.source.kind in (kinds.CONFIGMAP, kinds.SECRET) and ":" in old.digest
-    is_other = old.digest != asked.found.entries[label].digest
-    return Before(old.digest, seen.not_before) if is_content and is_other else None
+    return replace(pending, sources=sources, last=asked.now, keys=keys)

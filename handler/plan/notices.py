@@ -6,6 +6,7 @@ from core.model import record
 from core.model.record import Record
 from core.pacing import warnings
 from core.pacing.owed import is_on_old_template
+from core.pacing.standing import DOUBTS
 from handler.plan.decision import Notice
 from handler.plan.question import Question
 
@@ -13,6 +14,8 @@ from handler.plan.question import Question
 def notices_for(asked: Question, problems: Sequence[str], new: Record) -> Iterator[Notice]:
     snapshot, old, found = asked.snapshot, asked.old, asked.found
     yield from (Notice(*one) for one in warnings.for_write(snapshot.workload.key, old, new))
+    text = snapshot.workload.record_text
+    is_damaged = text and (snapshot.restored or not snapshot.record) and not record.read_any(text)
     if new.warned != old.warned:
         yield from (Notice("InvalidAnnotation", problem) for problem in problems)
     for ref in set(found.unverifiable) - {change.source for change in found.changes}:
@@ -21,20 +24,26 @@ def notices_for(asked: Question, problems: Sequence[str], new: Record) -> Iterat
             f"the entry for {snapshot.label(ref)} was made with a key that is gone, and the "
             "Secret was written to since; restart the workload if its content changed",
         )
+    if is_damaged:
+        effect = "the last one is restored" if snapshot.record else "its sources are adopted anew"
+        yield Notice("RecordDamaged", f"{record.ANNOTATION} cannot be read, so {effect}")
+    for label in sorted(asked.changed):
+        if new.sources[label].origin == record.IMMUTABLE:
+            yield Notice("ImmutableSourceReplaced", f"{label} {DOUBTS[record.IMMUTABLE]}")
     if snapshot.hint and snapshot.hint.contested:
         yield Notice(
             "RecordContested",
             f"another writer keeps reverting {record.ANNOTATION}, so it is left that way for a "
             "while; changes still roll this workload while the exporter runs",
         )
-    elif snapshot.restored:
+    elif snapshot.restored and not is_damaged:
         yield Notice(
             "RecordReverted",
             f"another writer removed or rewound {record.ANNOTATION}; it is restored, which "
             "restarts nothing. ConfigMaps and Secrets were not rolled back",
         )
     if is_on_old_template(snapshot.workload, old) and not old.stale and not found.changes:
-        is_stale, had_marker = new.stale == record.REVERTED, old.rolled_at >= old.carried_at
+        is_stale, had_marker = new.stale == record.REVERTED, not (old.roll and old.roll.carried)
         if is_stale or had_marker:
             yield Notice(
                 "MarkerReverted",

@@ -20,6 +20,7 @@ from core.pacing.holds import Hold, Peer
 from core.pacing.restarts import Restart, restart_of, strategy_of
 from core.pacing.staging import Staging
 from handler.read.compare import Comparison, SourceChange, compare
+from handler.read.periods import timed
 from handler.read.snapshot import Lookups, Snapshot
 
 _TLS_KEYS = ("tls.crt", "tls.key")
@@ -40,7 +41,9 @@ class Question:
 
     @cached_property
     def found(self) -> Comparison:
-        return Comparison(self.old.sources) if self.snapshot.only_pods else compare(self.snapshot)
+        if self.snapshot.only_pods:
+            return Comparison(self.old.sources)
+        return timed(self.snapshot, compare(self.snapshot), self.pods, self.now)
 
     @cached_property
     def restart(self) -> Restart:

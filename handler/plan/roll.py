@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from core.following.dialects.reloader import without_old_variables
 from core.following.markers import Marker, marked, value_in
 from core.kube.kinds import Json
-from core.model.record import Pending, Record, Roll
-from core.model.workload import fingerprint
-from core.pacing import outcomes, stages
+from core.model.record import Entry, Pending, Record, Roll
+from core.model.workload import fingerprint, meaning_of
+from core.pacing import outcomes, stages, standing
 from core.pacing.facts import UNKNOWN
 from core.pacing.needs import Need
 from core.pacing.state import rollout_deadline
@@ -17,6 +17,7 @@ from handler.plan import staged
 from handler.plan.decision import Decision
 from handler.plan.deferral import changes_in
 from handler.plan.question import Question
+from handler.plan.restore import earlier_template
 from handler.read.compare import describe
 
 # Seconds for one that waits to take a place that has expired, before its holder can have it anew.
@@ -27,7 +28,7 @@ def plan_roll(asked: Question, need: Need, pending: Pending) -> Decision:
     snapshot, restart, old = asked.snapshot, asked.restart, need.record
     changes = changes_in(asked, pending)
     markers = asked.markers(changes) if restart.marks else []
-    template = _marked(asked, markers) if markers else None
+    template = (earlier_template(asked, old) or _marked(asked, markers)) if markers else None
     pods = asked.pods() if restart.evicts else UNKNOWN
     limit = asked.settings.flap_limit
     counted = [at for at in old.recent if limit and at > asked.now - limit.seconds]
@@ -36,7 +37,7 @@ def plan_roll(asked: Question, need: Need, pending: Pending) -> Decision:
         old,
         sources={
             k: staged.entry_after_roll(need, pending, k, replace(entry, adopted=""))
-            for k, entry in old.sources.items()
+            for k, entry in _entries(asked, old, pending).items()
         },
         rolls=old.rolls + 1,
         recent=(*counted, asked.now)[-(limit.rolls if limit else 1) :],
@@ -59,6 +60,14 @@ def plan_roll(asked: Question, need: Need, pending: Pending) -> Decision:
         restart=restart,
         repairs=roll.repairs or pending.rank == stages.REPAIR,
     )
+
+
+def _entries(asked: Question, old: Record, pending: Pending) -> dict[str, Entry]:
+    """The roll's pods will start after all these contents were read."""
+    entries = standing.after_roll(asked.snapshot.workload, old, pending.sources)
+    if asked.snapshot.workload.kind.runs_jobs:
+        return {label: standing.without_times(entry) for label, entry in entries.items()}
+    return {label: replace(entry, rolled=bool(entry.since)) for label, entry in entries.items()}
 
 
 def _marked(asked: Question, markers: Sequence[Marker]) -> Json:
@@ -96,6 +105,7 @@ def _roll(
         pending.sources,
         pending.keys,
         workload.template,
+        meaning=workload.meaning,
         bake=max(bakes),
         forced=need.is_forced,
         began=_place_held_since(asked, old),
@@ -110,6 +120,7 @@ def _roll(
         roll = replace(
             roll,
             template=fingerprint(template),
+            meaning=workload.meaning and meaning_of(template),
             generation=0 if workload.template_from else workload.generation + 1,
             marker=name,
             marked=value_in(template, name),

@@ -43,10 +43,10 @@ def compare(snapshot: Snapshot) -> Comparison:
     recorded = snapshot.record.sources if snapshot.record else {}
     for ref, follow in snapshot.following.follows.items():
         source, entry = snapshot.sources[ref], recorded.get(snapshot.label(ref))
-        if source is None:
-            new, change = _absent(snapshot, follow, entry)
-        elif ref in snapshot.unread:
+        if ref in snapshot.unread:
             new, change = snapshot.unread[ref], None
+        elif source is None:
+            new, change = _absent(snapshot, follow, entry)
         else:
             if entry and not _is_verifiable(snapshot, source, entry):
                 if entry.version != source.version:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from core.base import values
 from core.cloudevents.turn_hint import TurnHint
 from core.kube import kinds
 from core.kube.kinds import Json, Resource, dig, objects_in
@@ -44,6 +43,10 @@ class LiveLookups:
     def has_revision(self, template: Json) -> bool:
         return revisions.find(self._live.workload.kind, template, self._revisions) is not None
 
+    def revision(self) -> str:
+        found = revisions.find(self._live.workload.kind, self._live.template, self._revisions)
+        return str(found["metadata"]["name"]) if found else ""
+
     def rolled_revisions(self) -> set[str]:
         return revisions.made_by_rolls(self._revisions, self._live.workload.uid)
 
@@ -56,9 +59,8 @@ class LiveLookups:
         found = record.read_any(workload.record_text)
         if found is None or found.uid in (workload.uid, "") or workload.kind.runs_jobs:
             return None
-        created = values.timestamp(self._live.object["metadata"].get("creationTimestamp"))
         has_orphans = any(
-            pod.created < created or not _owners(pod.object)
+            pod.created < self._live.created or not _owners(pod.object)
             for pod in map(pod_model.project, self._selected_pods)
             if not pod.deleting and (self._is_own(pod.object) or not _owners(pod.object))
         )

@@ -4,31 +4,50 @@ For the rest, one list of metadata shows that they are as recorded, or their dig
 adoption needs.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol, TypeVar
 
 from msgspec import structs
 
 from core.cloudevents.events import Hint
+from core.config.settings import Settings
 from core.kube import kinds
 from core.kube.api import METADATA_LIST
+from core.kube.kinds import Json, Resource
 from core.model import digests, sources
 from core.model.record import Entry, Record
 from core.model.sources import Source, SourceRef
 from handler.read.compare import entry_of
 from handler.read.snapshot import Keys
 
-if TYPE_CHECKING:
-    from handler.read.reader import Reader
+T = TypeVar("T")
 
 _MANY = 8
 
 
+class SourceReader(Protocol):
+    """The part of `Reader` that is needed here."""
+
+    settings: Settings
+
+    def source(self, ref: SourceRef) -> Source | None: ...
+
+    def read_source(self, ref: SourceRef) -> Source | None: ...
+
+    def several(
+        self, resource: Resource, namespace: str, names: Set[str], accept: str
+    ) -> dict[str, Json]: ...
+
+    def keys_for(self, believed: Record | None, for_secrets: bool) -> Keys: ...
+
+    def once(self, what: Hashable, read: Callable[[], T]) -> T: ...
+
+
 @dataclass
 class Matches:
-    reader: "Reader"
+    reader: SourceReader
     refs: frozenset[SourceRef]
     written: Record | None
     hint: Hint | None
@@ -38,16 +57,15 @@ class Matches:
     @classmethod
     def among(
         cls,
-        reader: "Reader",
+        reader: SourceReader,
         matched: Iterable[SourceRef],
         written: Record | None,
         hint: Hint | None,
     ) -> "Matches":
         """`matched` are those that only a pattern names."""
-        # What such a workload still lacks is any of its sources, and history stores content.
-        needs_all = written and (written.evicting or written.stale or written.notified)
+        # A ConfigMap's history needs its content.
         plain = (kinds.SECRET,) if reader.settings.history else (kinds.SECRET, kinds.CONFIGMAP)
-        refs = frozenset(ref for ref in matched if ref.kind in plain and not needs_all)
+        refs = frozenset(ref for ref in matched if ref.kind in plain)
         return cls(reader, refs if len(refs) >= _MANY else frozenset(), written, hint)
 
     def source(self, ref: SourceRef) -> Source | None:
@@ -76,8 +94,11 @@ class Matches:
     def _owed(self) -> set[str]:
         """Those that a roll may have to write markers for."""
         written = self.written
-        causes = (written.pending, written.roll) if written else ()
-        return {label for cause in causes if cause for label in cause.sources}
+        if written is None:
+            return set()
+        causes = (written.pending, written.notified, written.roll)
+        owed = {label for cause in causes if cause for label in cause.sources}
+        return owed.union(label for label, entry in written.sources.items() if entry.since)
 
     @cached_property
     def _keys(self) -> Keys:

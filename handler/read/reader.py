@@ -6,13 +6,13 @@ all read before its first source, and a retry takes a new one.
 """
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import msgspec
 
-from core.base import limits
+from core.base import limits, values
 from core.base.errors import RollcallError
 from core.cloudevents.events import Hint
 from core.config.settings import Settings
@@ -51,6 +51,10 @@ class Live:
     def template(self) -> Json:
         holder = self.referenced or self
         return dig(holder.object, *holder.workload.kind.template) or {}
+
+    @property
+    def created(self) -> float:
+        return values.timestamp(self.object["metadata"].get("creationTimestamp"))
 
     @property
     def owners(self) -> Owners:
@@ -151,18 +155,22 @@ class Reader:
         believed = self._believed(own, hint, copies, subject.uid)
         policy = policy_of(subject, self.namespace(home).annotations, self.settings)
         if hint and hint.only_pods and interest and own is believed and _owes_nothing(own, policy):
-            unread = Following({}, (), "")
             return Snapshot(
-                *(subject, live.template, subject.is_suspended, interest, unread, policy, {}),
-                *(own, False, self.keys_for(own, for_secrets=False), hint),
+                workload=subject,
+                template=live.template,
+                interest=interest,
+                following=Following({}, (), ""),
+                policy=policy,
+                sources={},
+                record=own,
+                keys=self.keys_for(own, for_secrets=False),
+                hint=hint,
                 only_pods=True,
             )
         found: dict[SourceRef, Source | None] = {}
         candidates = self._candidates(interest, home, hint)
         matched = set(candidates) - {*interest.named, updated} if interest.searched_kinds else ()
-        # Back on an old template, it lacks sources that its record may no longer name.
-        is_reverted = believed and believed.before == subject.template
-        is_lean = self._lists and not (is_reverted or interest.ignore_keys)
+        is_lean = self._lists and not interest.ignore_keys
         matches = Matches.among(
             self, filter(interest.may_follow, matched if is_lean else ()), believed, hint
         )
@@ -180,31 +188,30 @@ class Reader:
             candidates,
             recorded,
             traits,
-            lambda ref: self._settings_of(ref, found[ref], home if ref in recorded else ""),
+            lambda ref: source.annotations if (source := found[ref]) else {},
+            lambda: believed is not None and self._trusts(believed),
         )
         needs_key = any(ref.kind == kinds.SECRET and found[ref] for ref in following.follows)
         return Snapshot(
-            subject,
-            live.template,
-            subject.is_suspended,
-            interest,
-            following,
-            policy,
-            found,
-            believed,
-            believed is not own,
-            self.keys_for(believed, needs_key) if following else Keys(),
-            hint,
-            updated,
-            {ref: one for ref in following.follows if (one := staging(ref))},
+            workload=subject,
+            template=live.template,
+            created=live.created,
+            interest=interest,
+            following=following,
+            policy=policy,
+            sources=found,
+            record=believed,
+            restored=believed is not own,
+            keys=self.keys_for(believed, needs_key) if following else Keys(),
+            hint=hint,
+            updated=updated,
+            stagings={ref: one for ref in following.follows if (one := staging(ref))},
             owners=live.owners,
             unread=matches.entries,
         )
 
-    def _settings_of(
-        self, ref: SourceRef, source: Source | None, recorded_in: str
-    ) -> Mapping[str, str]:
-        return source.annotations if source else {}
+    def _trusts(self, written: Record) -> bool:
+        return self._keyring.has_sealed(written)
 
     def staging(
         self, ref: SourceRef, source: Source | None, entry: record.Entry | None = None
@@ -216,10 +223,8 @@ class Reader:
         self, own: Record | None, hint: Hint | None, copies: Sequence[Record], uid: str
     ) -> Record | None:
         offered = record.read(hint.baseline, uid) if hint else None
-        best = own or offered
-        if own and offered and offered.serial > own.serial and self._keyring.has_sealed(offered):
-            best = offered
-        return best and max((best, *copies), key=lambda each: each.serial)
+        found = [each for each in (own, offered) if each]
+        return max((*found, *copies), key=lambda each: each.serial) if found else None
 
     def keys_for(self, believed: Record | None, for_secrets: bool) -> Keys:
         if not for_secrets:

@@ -5,7 +5,6 @@ the current content, and with dynamic credentials it is like no other.
 """
 
 from collections.abc import Iterable
-from itertools import repeat
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,7 +16,6 @@ from core.model.sources import MountStatus, Source
 # Bounds that keep the record far below the 256 KiB that all annotations share.
 _MOST_PREVIOUS = 8
 _MOST_STATUSES = 100
-_UNKNOWN_STATUS = MountStatus("", "", generation=2)
 
 
 class _Shown(NamedTuple):
@@ -32,7 +30,7 @@ class _Shown(NamedTuple):
 def compare_mounts(source: Source, entry: Entry | None) -> tuple[Entry, bool]:
     """The new entry, and whether there was a rotation that calls for a roll."""
     present = [digests.mount_digest(mount) for mount in source.mounts]
-    shown = list(map(_Shown, source.statuses or repeat(_UNKNOWN_STATUS), present))
+    shown = list(map(_Shown, source.statuses, present))
     if entry is None or entry.digest in ("", DELETED):
         latest = present[-1] if present else ""
         others = _others(present, latest)

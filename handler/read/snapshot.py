@@ -28,17 +28,18 @@ class Keys:
     """All that this process has read, so that entries survive a replacement of the key."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Snapshot:
     workload: Workload
     template: Json = field(repr=False)
-    suspended: bool
+    created: float = 0
+    """When the workload was created, so the earliest that one of its pods can have been."""
     interest: Interest
     following: Following
     policy: Policy
     sources: Mapping[SourceRef, Source | None]
     record: Record | None
-    restored: bool
+    restored: bool = False
     """The record is a copy, since another writer removed or rewound the live one."""
     keys: Keys
     hint: Hint | None = None
@@ -76,6 +77,9 @@ class Lookups(Protocol):
         """The pod template is not a return to one whose pods may still run."""
 
     def has_revision(self, template: Json) -> bool: ...
+
+    def revision(self) -> str:
+        """The name of the pod template's ReplicaSet or ControllerRevision, if it has one yet."""
 
     def turn(self, snapshot: Snapshot, ref: SourceRef, offer: TurnHint) -> Turn: ...
 

@@ -15,7 +15,8 @@ from core.pacing import holds, outcomes
 from core.pacing.facts import UNKNOWN
 from core.pacing.needs import Need, need_of
 from core.pacing.policy import Policy
-from core.pacing.state import State, old_pods, state_of
+from core.pacing.standing import old_pods
+from core.pacing.state import State, state_of
 from handler.plan import deferral
 from handler.read.reader import Live
 from handler.read.snapshot import Snapshot
@@ -86,10 +87,7 @@ class ConsumerStatus:
         is_unrecorded = any(self.followed[label].condition == "unrecorded" for label in labels)
         if record is None or owed is None or owed.only(labels) or is_unrecorded:
             return self.state
-        narrowed = replace(record, pending=None)
-        if record.notified and not record.notified.only(labels):
-            narrowed = replace(narrowed, notified=None, before="")
-        return state_of(self.live.workload, narrowed, pods=self.pods)
+        return state_of(self.live.workload, record, pods=self.pods, labels=labels, now=time.time())
 
     def report(self) -> Json:
         key, record = self.live.workload.key, self.record
@@ -146,7 +144,7 @@ def status_of(survey: Survey, live: Live) -> ConsumerStatus | None:
     # A failure leaves its Event behind when a retry finds that there was nothing to write.
     at_rest = record and not (owed or unverified or record.pending or record.evicting)
     failure = "" if at_rest else _refusal(survey, snapshot, pods or ())
-    state = state_of(live.workload, record, owed, failure, pods)
+    state = state_of(live.workload, record, owed, failure, pods, now=facts.now)
     if record and state.name in ("rolling", "failed") and not failure:
         blocked = _blockage(survey, live, record, pods or ())
         state = state._replace(detail=blocked or state.detail)

@@ -51,7 +51,9 @@ def forecast(survey: Survey, live: Live, snapshot: Snapshot, ref: SourceRef) -> 
     if decision.action == "notified":
         return Forecast("notifies", "its action is notify, so nothing restarts")
     if not decision.restart:
-        return Forecast("nothing", "it is suspended" if snapshot.suspended else decision.reason)
+        return Forecast(
+            "nothing", "it is suspended" if live.workload.is_suspended else decision.reason
+        )
     metadata = live.object["metadata"] | {"generation": live.workload.generation + 1}
     patched = progress_of(live.workload.kind, live.object | {"metadata": metadata})
     if decision.restart.changes_template and patched.phase == "stale":

@@ -37,7 +37,7 @@ class SourceStatus:
         if any(owed and label in owed.sources for owed in (record.pending, record.notified)):
             return "older"
         roll = outcomes.own_roll(workload, record)
-        is_for_others = roll and roll.at >= record.carried_at and label not in roll.sources
+        is_for_others = roll and label not in roll.sources
         if is_for_others or consumer.state_for([label]).name == "current":
             return "latest"
         if consumer.pods is None:

@@ -5,7 +5,7 @@ Sources are listed as metadata, once for each namespace. Content is read only wh
 
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from core.kube.api import METADATA, METADATA_LIST, Api, ApiError
 from core.kube.kinds import Json, Kind, Resource, dig
 from core.model import sources
 from core.model.digests import Key
+from core.model.record import Record
 from core.model.sources import Source, SourceRef
 from core.model.workload import WorkloadKey
 from core.pacing import namespaces
@@ -146,13 +147,9 @@ class Survey(Reader):
         found = self.source_metadata(ref)
         return sources.from_object(ref, found, self.settings) if found else None
 
-    def _settings_of(
-        self, ref: SourceRef, source: Source | None, recorded_in: str
-    ) -> Mapping[str, str]:
-        """Where the source may not be read, the record shows that it has consented."""
-        if ref in self.hidden:
-            return {sources.FOLLOWERS: recorded_in}
-        return super()._settings_of(ref, source, recorded_in)
+    def _trusts(self, written: Record) -> bool:
+        """The caller learns nothing from it that the record itself does not show."""
+        return True
 
     def _leaves_out(self, resource: Resource, error: ApiError) -> bool:
         """Workloads that this user may not list may still be there, and restart."""

@@ -10,6 +10,7 @@ from core.model.sources import SourceRef, Traits
 from core.model.workload import project
 from exporter.cache.index import Index
 from exporter.cache.observations import Observation
+from exporter.cache.source_writes import Write
 from exporter.queue.workqueue import WorkQueue
 from handler.read import revisions
 from tests.faults.common import consumer, recorded, wait_noted
@@ -118,7 +119,8 @@ def test_endless_changes_are_announced_by_the_longest_wait():
     queue.index.put_workload(project(kinds.DEPLOYMENT, found, settings), 0)
     announced = []
     for second in range(40):
-        queue.index.put_source(ref, Observation(second, str(second)), Traits.NONE, bytes([second]))
+        write = Write(Observation(second, str(second)), Traits.NONE, bytes([second]))
+        queue.index.put_source(ref, write)
         queue.review(second)
         announced += [second] if queue.take(second) else []
 

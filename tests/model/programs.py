@@ -87,9 +87,7 @@ class Exporter:
                 ref, arrival.seen.version
             )
             kept = self._read(kind, item, JSON if is_whole else METADATA_LIST)[2] if item else None
-            traits, fingerprint, annotations, key_prints = kept or (None, None, {}, None)
-            self.index.put_annotations(ref, annotations)
-            sources.put(self.queue, ref, arrival, traits, fingerprint, key_prints=key_prints)
+            sources.put(self.queue, ref, arrival, kept)
         elif plural == "namespaces":
             self.index.put_namespace(name, namespaces.project(item, self._settings), now)
         elif item:

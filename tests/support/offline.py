@@ -41,6 +41,9 @@ class _Alone:
 
     failed_pods = running_pods
 
+    def revision(self):
+        return ""
+
     def has_revision(self, _template):
         return False
 
@@ -86,7 +89,8 @@ class Offline:
             status = {"metadata": options, "status": {"objects": shown}}
             _, mount = sources.mounted(status)
             version = sources.mounts_version([sources.mount_id(mount)])
-            self.sources[ref] = Source(ref, version, mounts=(mount,))
+            whose = sources.MountStatus("", "", generation=2)
+            self.sources[ref] = Source(ref, version, mounts=(mount,), statuses=(whose,))
             return
         found = manifests.source(kind, name, data, **options)
         found["metadata"]["resourceVersion"] = next(self._versions)
@@ -108,8 +112,14 @@ class Offline:
         live = {ref: self.sources.get(ref) for ref in following.follows}
         policy = policy_of(workload, {}, self.settings)
         return Snapshot(
-            *(workload, self.template, False, interest, following, policy, live),
-            *(written, False, Keys(KEY, [KEY])),
+            workload=workload,
+            template=self.template,
+            interest=interest,
+            following=following,
+            policy=policy,
+            sources=live,
+            record=written,
+            keys=Keys(KEY, [KEY]),
         )
 
     def look(self):

@@ -45,7 +45,8 @@ class Mounts:
         version = sources.mounts_version(self.shown.get(ref, {}).values())
         verbs: list[Verb] = ["updated"] if rotated else []
         arrival = arrival._replace(seen=Observation(arrival.seen.at, version))
-        return put(queue, ref, arrival, traits, version.encode(), verbs)
+        kept = None if traits is None else Kept(traits, version.encode(), {})
+        return put(queue, ref, arrival, kept, verbs)
 
 
 class ClassFeed(BaseFeed[SourceRef, Kept]):

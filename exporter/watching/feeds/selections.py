@@ -10,6 +10,7 @@ from core.kube.api import METADATA, METADATA_LIST
 from core.model import sources
 from core.model.sources import Traits, Verb
 from exporter.cache.observations import Observation
+from exporter.cache.source_writes import Write
 from exporter.queue.shared import SharedState, steady_time
 from exporter.queue.workqueue import WorkQueue
 from exporter.watching.decoding import SOURCE
@@ -49,6 +50,5 @@ class SelectionFeed(BaseFeed[str, str]):
 
     def _publish(self, queue: WorkQueue, now: float, verbs: list[Verb]) -> None:
         version = sources.members_version(self._members)
-        queue.index.put_source(
-            self._ref, Observation(now, version), Traits.NONE, version.encode(), verbs
-        )
+        write = Write(Observation(now, version), Traits.NONE, version.encode(), verbs)
+        queue.index.put_source(self._ref, write)

@@ -14,7 +14,8 @@ from core.kube import kinds
 from core.kube.api import JSON, METADATA_LIST, Api, ApiError
 from core.model.sources import SourceRef, Traits, Verb, settings_of_source, traits_of
 from core.model.workload import WorkloadKey
-from exporter.cache.index import KeyPrints
+from exporter.cache.observations import KeyPrints
+from exporter.cache.source_writes import Write
 from exporter.queue.shared import SharedState
 from exporter.queue.workqueue import WorkQueue
 from exporter.watching.decoding import SOURCE, SourceObject
@@ -31,6 +32,7 @@ class Kept(NamedTuple):
     fingerprint: bytes | None
     annotations: Mapping[str, str]
     key_prints: Callable[[], KeyPrints] | None = None
+    written_at: float = 0
 
 
 class SourceFeed(BaseFeed[SourceRef, Kept]):
@@ -72,9 +74,7 @@ class SourceFeed(BaseFeed[SourceRef, Kept]):
     def _apply(
         self, queue: WorkQueue, identity: SourceRef, value: Kept | None, arrival: Arrival
     ) -> Sequence[WorkloadKey] | None:
-        traits, fingerprint, annotations, key_prints = value or (None, None, {}, None)
-        queue.index.put_annotations(identity, annotations)
-        return put(queue, identity, arrival, traits, fingerprint, key_prints=key_prints)
+        return put(queue, identity, arrival, value)
 
 
 def read_source(
@@ -88,7 +88,9 @@ def read_source(
     ref = SourceRef(kind, sys.intern(metadata.namespace), metadata.name)
     kept = Kept(traits, None, settings_of_source(metadata.annotations or {}))
     if accept == JSON:
-        kept = kept._replace(fingerprint=found.fingerprint(), key_prints=found.key_prints)
+        kept = Kept(
+            traits, found.fingerprint(), kept.annotations, found.key_prints, found.written_at
+        )
     return ref, metadata.resource_version, kept
 
 
@@ -96,18 +98,24 @@ def put(
     queue: WorkQueue,
     ref: SourceRef,
     arrival: Arrival,
-    traits: Traits | None,
-    fingerprint: bytes | None,
+    kept: Kept | None,
     verbs: Sequence[Verb] | None = None,
-    key_prints: Callable[[], KeyPrints] | None = None,
 ) -> Sequence[WorkloadKey] | None:
+    """`kept` is None for a deletion. Returns the followers, if its content may have changed."""
     index, settings = queue.index, queue.index.settings
-    last_traits = index.source(ref).traits if traits is None else traits
-    is_listed = arrival.live_since is None
-    is_live = arrival.live_since is not None and arrival.live_since <= arrival.seen.at
-    verb = index.put_source(
-        ref, arrival.seen, traits, fingerprint, verbs, is_listed, is_live, key_prints
+    last_traits = kept.traits if kept else index.source(ref).traits
+    write = Write(
+        arrival.seen,
+        traits=kept.traits if kept else None,
+        fingerprint=kept.fingerprint if kept else None,
+        verbs=verbs,
+        is_listed=arrival.live_since is None,
+        is_live=arrival.live_since is not None and arrival.live_since <= arrival.seen.at,
+        key_prints=kept.key_prints if kept else None,
+        written_at=kept.written_at if kept else 0,
     )
+    index.put_annotations(ref, kept.annotations if kept else {})
+    verb = index.put_source(ref, write)
     if verb is None or arrival.is_first or (verb == "updated" and verbs == []):
         return None
     followers = index.followers(ref)

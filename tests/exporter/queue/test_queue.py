@@ -44,7 +44,7 @@ class Exporter:
         text = json.dumps({"metadata": metadata, "data": data}).encode()
         ref, _, kept = sources.read_source("configmap", msgspec.Raw(text), JSON, self.settings)
         arrival = Arrival(Observation(self.now, version), -math.inf)
-        sources.put(self.queue, ref, arrival, *kept[:2], key_prints=kept.key_prints)
+        sources.put(self.queue, ref, arrival, kept)
         self.queue.review(self.now)
 
     def put(self, name, source, annotations=(), key=None, at=None, recorded=True, **fields):
