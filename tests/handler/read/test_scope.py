@@ -142,7 +142,7 @@ def test_a_refused_listing_is_a_failure_and_not_an_empty_namespace(ns, launch):
     handler = launch.handler(ns, home=ns, account="default", in_pod=True)
     answer = handler.announce(app.config)
     assert answer.status == 503
-    assert "deployment" in answer.json()["error"]
+    assert "deployments.apps is forbidden" in handler.log
 
 
 def test_a_namespace_that_is_being_deleted_is_left_alone(make_ns, launch, cluster):
