@@ -17,6 +17,7 @@ from core.model.digests import Key
 from core.model.record import Record, Roll
 from core.model.sources import SourceRef, short_hash, version_of
 from core.pacing import last_roll, outcomes, standing
+from handler.plan import staged
 from handler.plan.question import Question
 from handler.read.compare import SourceChange
 
@@ -65,7 +66,8 @@ def with_roll(asked: Question, written: Record, changes: Sequence[SourceChange])
     )
     roll = outcomes.begun(workload, written, roll, asked.settings)
     before = snapshot.hint.previous_template if snapshot.hint else ""
-    return replace(written, sources=sources, roll=roll, before=before, stale="")
+    written = replace(written, sources=sources, roll=roll, before=before, stale="")
+    return staged.after_carried(asked, written, by_label)
 
 
 def without_proven_doubts(asked: Question, written: Record) -> Record:

@@ -90,7 +90,7 @@ def _for_need(asked: Question, need: Need, was_owed: bool) -> Decision:
     if pending is None:
         return _without_roll(asked, need, was_owed)
     if need.hold:
-        return _deferred(asked, need.hold, pending)
+        return _deferred(asked, need, need.hold, pending)
     if need.step == "restart":
         return plan_roll(asked, need, pending)
     changes = deferral.changes_in(asked, pending)
@@ -110,10 +110,10 @@ def _for_need(asked: Question, need: Need, was_owed: bool) -> Decision:
     return Decision("notified", reason, record=written, changes=changes)
 
 
-def _deferred(asked: Question, hold: Hold, pending: Pending) -> Decision:
+def _deferred(asked: Question, need: Need, hold: Hold, pending: Pending) -> Decision:
     changes, before = deferral.changes_in(asked, pending), asked.old.pending
     is_news = before is None or (before.reason, before.detail) != (hold.reason, hold.detail)
-    known = before.halts if before else {}
+    known = {(label, halt.roll) for label, halt in before.halts.items()} if before else set()
     return Decision(
         "deferred",
         f"{describe(asked.snapshot, changes)}, but {hold.detail}",
@@ -121,8 +121,8 @@ def _deferred(asked: Question, hold: Hold, pending: Pending) -> Decision:
         hold=hold if is_news else None,
         halted=tuple(
             Halted(ref, source.uid if source else "", halt)
-            for label, halt in pending.halts.items()
-            if known.get(label) != halt
+            for label, halt in need.halts.items()
+            if (label, halt.roll) not in known
             for ref in [asked.refs[label]]
             for source in [asked.snapshot.sources[ref]]
         ),

@@ -9,9 +9,9 @@ from core.following.markers import Marker, marked, value_in
 from core.kube.kinds import Json
 from core.model.record import Entry, Pending, Record, Roll
 from core.model.workload import fingerprint, meaning_of
-from core.pacing import outcomes, stages, standing
+from core.pacing import outcomes, standing
 from core.pacing.facts import UNKNOWN
-from core.pacing.needs import Need
+from core.pacing.needs import Need, is_repair
 from core.pacing.state import rollout_deadline
 from handler.plan import staged
 from handler.plan.decision import Decision
@@ -58,7 +58,7 @@ def plan_roll(asked: Question, need: Need, pending: Pending) -> Decision:
         roll_id=asked.roll_id,
         evicts=restart.evicts,
         restart=restart,
-        repairs=roll.repairs or pending.rank == stages.REPAIR,
+        repairs=roll.repairs or is_repair(snapshot.workload, old, pending),
     )
 
 
