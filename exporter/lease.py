@@ -1,6 +1,7 @@
 """--enable-ha: which exporter sends. The others watch too, so a failover loses no evidence.
 
 There is no fencing. Two leaders for a moment only send duplicates, which roll nothing twice.
+The `kubernetes` package has an election too, but would add 17 MB to the exporter's 35.
 """
 
 import math

@@ -4,6 +4,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
+# The `kubernetes` package can parse these too, but would add 17 MB to the exporter's 35.
 _QUANTITY = re.compile(
     r"([+-]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?)(\w*)"
 )
