@@ -24,7 +24,7 @@ pair        launch.pair(ns)
 kubelet     kubelet.py: makes the pods of `ns` Ready; workloads have none without replicas=N
 receiver    receiver.py: records HTTP requests
 
-A pair costs a second or two: share one in a file through `module_ns` and `module_launch`. Wait
+A pair costs half a second: share one in a file through `module_ns` and `module_launch`. Wait
 with `wait_for` (waiting.py), never with a sleep. A failed test shows its programs' logs. A test
 that needs other API server flags or an audit log uses its own `with Cluster(...) as cluster`.
 Custom kinds get schemaless stand-in CRDs, or the real ones from the folder $ROLLCALL_TEST_CRDS.
@@ -32,6 +32,7 @@ Custom kinds get schemaless stand-in CRDs, or the real ones from the folder $ROL
 
 import os
 import tempfile
+from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -53,10 +54,14 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    slow = [i for i in items if "cluster" in i.fixturenames or i.get_closest_marker("slow")]
     if config.getoption("fast"):
-        slow = [i for i in items if "cluster" in i.fixturenames or i.get_closest_marker("slow")]
         config.hook.pytest_deselected(items=slow)
         items[:] = [item for item in items if item not in slow]
+    elif hasattr(config, "workerinput"):
+        # The files that take longest go first, so that no worker is left with one at the end.
+        weights = Counter(path for path, _ in {(i.path, i.originalname) for i in slow})
+        items.sort(key=lambda item: (-weights[item.path], item.path))
 
 
 def pytest_configure(config):
@@ -110,7 +115,7 @@ def _namespace(cluster):
 
 
 def _launcher(cluster):
-    with closing(Launcher(cluster)) as launcher:
+    with closing(Launcher(cluster, forks=True)) as launcher:
         _launchers.append(launcher)
         yield launcher
         _launchers.remove(launcher)

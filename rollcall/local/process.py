@@ -33,6 +33,21 @@ def free_port() -> int:
     raise RollcallError(f"found no free port on {LOOPBACK}")
 
 
+def spawn(
+    command: Sequence[str], log_file: Path, env: Mapping[str, str] | None
+) -> "subprocess.Popen[bytes]":
+    with log_file.open("ab") as log:
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=env,
+            cwd=log_file.parent,
+            start_new_session=True,
+        )
+
+
 class Process:
     """A program in a process group of its own. It can be started again after it ends."""
 
@@ -47,6 +62,7 @@ class Process:
         self.command = [str(word) for word in command]
         self.log_file = log_file
         self.env = None if env is None else dict(env)
+        self.spawn = spawn
         self._child: subprocess.Popen[bytes] | None = None
         self._guard: subprocess.Popen[bytes] | None = None
 
@@ -76,16 +92,7 @@ class Process:
     def start(self) -> None:
         self.kill()
         try:
-            with self.log_file.open("ab") as log:
-                self._child = subprocess.Popen(
-                    self.command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    env=self.env,
-                    cwd=self.log_file.parent,
-                    start_new_session=True,
-                )
+            self._child = self.spawn(self.command, self.log_file, self.env)
         except OSError as error:
             raise RollcallError(f"cannot start {self.command[0]}: {error.strerror}") from error
         self._guard = subprocess.Popen(
@@ -121,6 +128,7 @@ class Process:
         """SIGKILL for the program and all it started."""
         guard, self._guard = self._guard, None
         if guard and self._child:
+            self._child.kill()  # it may not have made its group yet
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
             guard.kill()

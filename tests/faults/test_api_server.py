@@ -19,7 +19,7 @@ def test_a_restart_of_the_api_server_loses_nothing_and_rolls_nothing_else():
     with (
         Cluster(controller_manager=False) as cluster,
         closing(Namespace(cluster)) as ns,
-        closing(Launcher(cluster)) as launch,
+        closing(Launcher(cluster, forks=True)) as launch,
     ):
         (before, web), (after, api), (_, idle) = (consumer(ns, "secret") for _ in range(3))
         pair = launch.pair(ns, "--quiet-period=1s", "--watch-timeout=2s", in_pod=True)
@@ -72,7 +72,7 @@ def test_with_no_permission_at_all_it_exits_and_says_what_to_grant(ns, launch, r
 
 
 def test_lists_hold_no_content_and_start_over_when_a_page_expires(ns, launch, proxy):
-    pair = launch.pair(ns, "--watch-timeout=2s", server=proxy.url, in_pod=True)
+    pair = launch.pair(ns, "--watch-timeout=2s", server=proxy.url, in_pod=True, cold=True)
     empty = pair.exporter.metric("process_resident_memory_bytes")
     pair.exporter.kill()
     for size in [900_000] * 20 + [1] * 240:

@@ -15,7 +15,11 @@ from tests.support.waiting import wait_for
 
 @pytest.fixture(scope="module")
 def handlers(module_ns, module_launch):
-    return [module_launch.handler(module_ns, "--flap-limit=0", in_pod=True) for _ in range(2)]
+    # One is cold, so that the two cannot agree merely because they order their sets alike.
+    return [
+        module_launch.handler(module_ns, "--flap-limit=0", in_pod=True, cold=cold)
+        for cold in (False, True)
+    ]
 
 
 def test_a_hundred_changes_each_roll_once_and_a_replay_of_all_events_rolls_nothing(

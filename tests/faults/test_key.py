@@ -90,12 +90,12 @@ def test_a_rewound_record_is_restored_by_a_handler_that_had_the_old_key(ns, laun
     assert web.rolls == 1
 
 
-def test_a_change_that_nobody_saw_under_a_lost_key_is_reported(ns, launch, key):
+def test_a_change_that_nobody_saw_under_a_replaced_key_is_reported(ns, launch, key):
     secret, web = consumer(ns, "secret")
     pair = launch.pair(ns, home=HOME, in_pod=True)
     web.wait_recorded()
     pair.kill()
-    key.delete()
+    key.edit({"key": "another key of enough bytes"})
     secret.edit()
 
     pair.restart()
@@ -115,7 +115,7 @@ def test_a_useless_key_is_named_and_stops_only_the_followers_of_secrets(ns, laun
     answer = handler.sync(ns)
 
     assert answer.status == 503
-    assert f"{HOME}/rollcall-key needs an entry `key`" in answer.json()["error"]
+    assert handler.wait_log(f"{HOME}/rollcall-key needs an entry `key`")
     assert (bool(web.record), bool(api.record)) == (True, False)
     key.delete()
     wait_for(lambda: handler.sync(ns).status == 204)

@@ -2,11 +2,10 @@
 
 import shutil
 import subprocess
-import sys
 from urllib.parse import urlsplit
 
 from rollcall.local.process import free_port
-from tests.support import rbac
+from tests.support import forking, rbac
 from tests.support.cluster import ROOT
 from tests.support.namespace import Namespace
 from tests.support.programs import Exporter, Handler, Pair, Run
@@ -27,11 +26,12 @@ class Launcher:
     account  a service account in `home`, or ADMIN; by default the chart's for that program
     server   the URL of a proxy in front of the API server
     in_pod   give credentials as a pod gets them, in `program.account_dir`, and no kubeconfig
+    cold     start a new interpreter, where the launcher would fork (see forking.py)
     wait     False: do not wait until it is ready
     """
 
-    def __init__(self, cluster):
-        self.cluster = cluster
+    def __init__(self, cluster, forks=False):
+        self.cluster, self._forks = cluster, forks
         self.programs = []
 
     def handler(self, scope, *flags, port=None, **options):
@@ -55,7 +55,7 @@ class Launcher:
     def command(self, *args, env=None, stdin="", home=HOME):
         """Run `rollcall ARGS` to its end as the administrator. Gives a CompletedProcess."""
         return subprocess.run(
-            [sys.executable, "-m", "rollcall", *map(str, args)],
+            [*forking.ROLLCALL, *map(str, args)],
             input=stdin,
             env={**self._environment(home), **(env or {})},
             cwd=self.cluster.directory,
@@ -97,6 +97,7 @@ class Launcher:
         account=None,
         server=None,
         in_pod=False,
+        cold=False,
         wait=True,
     ):
         verb, home = role.__name__.lower(), str(home)
@@ -105,7 +106,7 @@ class Launcher:
         directory.mkdir()
         scope = [scope] if isinstance(scope, Namespace) else list(scope or ())
 
-        command = [sys.executable, "-m", "rollcall", verb]
+        command = [*forking.ROLLCALL, verb]
         command += ["--port", port] if port else []
         command += ["--metrics-port", metrics_port] if metrics_port else []
         command += [f"--namespaces={','.join(map(str, scope))}"] if scope else []
@@ -132,7 +133,10 @@ class Launcher:
 
         program = role(name, [*command, *flags], directory / "log", {**variables, **(env or {})})
         program.port, program.metrics_port, program.scope = port, metrics_port, scope
+        program.cluster, program.home = self.cluster, home
         program.account_dir = directory / "account"
+        if self._forks and not cold:
+            program.spawn = forking.spawn
         self.programs.append(program)
         program.start()
         return program.wait_ready() if wait else program

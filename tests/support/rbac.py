@@ -60,7 +60,8 @@ def accounts(cluster, namespace, values: dict | None = None) -> Accounts:
         *("template", RELEASE, "chart", "--namespace", namespace, "--values", "-"),
         stdin=json.dumps(ALL_FEATURES if values is None else values),
     )
-    objects = [item for item in yaml.safe_load_all(output) if item and item["kind"] in RBAC_KINDS]
+    rendered = yaml.load_all(output, yaml.CSafeLoader)
+    objects = [item for item in rendered if item and item["kind"] in RBAC_KINDS]
     for item in objects:
         cluster.apply(item)
     wait_in_force(cluster, objects)
