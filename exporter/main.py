@@ -16,11 +16,10 @@ from exporter import lease, meta_info, ownership, probes
 from exporter.gauges import Gauges
 from exporter.queue.metrics import Metrics
 from exporter.queue.shared import SharedState
+from exporter.sender import Sender
 from exporter.watching.reflectors import Reflectors
 
 _DRAIN_SECONDS = 5
-# A Broker holds a post for 30 s when a pod behind it has gone. The first wait allows a cold start.
-_REPEAT_AFTER = (5, 10, 20)
 
 
 def run(
@@ -43,9 +42,10 @@ def run(
     shared = SharedState(settings, metrics, is_leader, wakes="K_SINK" in os.environ)
     reflectors = Reflectors(api, shared)
     metrics.registry.register(Gauges(shared, reflectors, is_leader))
+    sender = Sender(api, shared, sink)
+    sender.prepare()
     senders = [
-        threading.Thread(target=_send_for_ever, args=(shared, sink), name="sender", daemon=True)
-        for _ in range(most_posts)
+        threading.Thread(target=sender.run, name="sender", daemon=True) for _ in range(most_posts)
     ]
     threads = list(senders)
     ready = threading.Event()
@@ -84,24 +84,7 @@ def run(
     finally:
         shared.close()
         deadline = time.monotonic() + _DRAIN_SECONDS
-        for sender in senders:
-            sender.join(max(0, deadline - time.monotonic()))
+        for thread in senders:
+            thread.join(max(0, deadline - time.monotonic()))
         if election:
             election.resign()
-
-
-def _send_for_ever(shared: SharedState, sink: Sink) -> None:
-    while announcement := shared.take():
-        event, started = announcement.event, time.monotonic()
-        # A copy rolls nothing twice, but it would call a webhook or a subscriber twice.
-        only_once = announcement.notice or shared.settings.webhook_url
-        answer = sink.send(event, repeat_after=() if only_once else _REPEAT_AFTER)
-        shared.metrics.sent(announcement, answer, time.monotonic() - started)
-        shared.answered(announcement, answer)
-        about = fields(
-            type=event.type, subject=event.subject, id=answer.event_id, status=answer.status
-        )
-        if answer.accepted:
-            log.info("event sent", extra=about)
-        else:
-            log.warning("event not delivered, will be sent again: %s", answer.cause, extra=about)

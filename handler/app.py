@@ -3,8 +3,10 @@
 import contextlib
 import json
 import math
+import re
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from flask import Flask, Response, g, request
@@ -14,12 +16,17 @@ from core.base import limits, values
 from core.base.errors import RollcallError, quoted
 from core.base.logs import fields, log
 from core.base.turns import Turns
+from core.cloudevents import served_cluster
+from core.cloudevents.signatures import Signed
 from core.config.settings import Settings
 from core.kube.api import Api
 from handler.http.auth import Gate
 from handler.http.bodies import Bodies
-from handler.http.receive import RefusedError, Task, receive
+from handler.http.parsing import RefusedError
+from handler.http.receive import Task, receive
+from handler.http.trust import Trust, Verifier
 from handler.process import Processor
+from handler.report import answers
 from handler.report.result import Result
 
 if TYPE_CHECKING:
@@ -30,41 +37,54 @@ _JSON = "application/json"
 _TURN_SECONDS = 2
 
 
-def create_app(settings: Settings, api: Api, threads: int = 16) -> Flask:
-    """`threads` is how many events are handled at once. One namespace gets half of that."""
+def create_app(settings: Settings, api: Api, threads: int = 16, is_private: bool = False) -> Flask:
+    """`threads` is how many events are handled at once. One namespace gets half of that.
+
+    `is_private` says that only its own user can reach the app, so every answer is in full.
+    """
     app = Flask(__name__, static_folder=None)
     # One more, because a chunked body is cut off at this length and not refused.
     app.config["MAX_CONTENT_LENGTH"] = limits.BODY_BYTES + 1
     bodies, turns = Bodies(), Turns(threads, per_namespace=math.ceil(threads / 2))
     processor = app.extensions["processor"] = Processor(api, settings)
     gate = Gate(api, settings) if settings.audience else None
+    verifier = Verifier(processor.keyring.for_signature)
+    trust_in = (lambda *_: Trust.SENDER) if gate else verifier.trust_in
     metrics = _LazyMetrics()
 
     @app.post("/")
     def event() -> Response:
-        g.started, g.results = time.monotonic(), []
+        g.started, g.results, g.in_full = time.monotonic(), [], is_private
         if gate:
             headers = request.headers  # the API server's proxy removes Authorization
             gate.admit(headers.get("Rollcall-Authorization") or headers.get("Authorization", ""))
-        dry_run, report = _switch("dry-run"), _switch("report")
+            g.in_full = True
+        dry_run, report, sealed = _switch("dry-run"), _switch("report"), _switch("sealed")
         with contextlib.ExitStack() as held:
-            task = _task(bodies, held, settings)
+            task = _task(bodies, held, settings, trust_in)
+            g.in_full |= task.trust == Trust.SENDER
             log.debug("event received", extra=fields(type=task.type, id=task.id))
             # Only the exporter is sure to send its event again.
-            turn = turns.take(task.namespace, _TURN_SECONDS if task.is_vouched else math.inf)
+            turn = turns.take(task.namespace, _TURN_SECONDS if task.is_conditional else math.inf)
             if turn is None:
                 raise RefusedError(429, f"the handler is busy with the namespace {task.namespace}")
             held.callback(turns.give_back, turn)
             read_only = dry_run or task.dry_run or settings.dry_run
             results = processor.process(task, read_only)
         g.results = [] if read_only else results
-        return _report(task, results, read_only) if report or dry_run else _answer(results)
+        if not (report or dry_run):
+            return _answer(results)
+        body = {"dryRun": read_only} | answers.report(task, results, g.in_full)
+        if sealed and not g.in_full:
+            body["sealed"] = answers.sealed(results)
+        return Response(json.dumps(body, indent=2) + "\n", mimetype=_JSON)
 
     @app.get("/healthz")
     @app.get("/readyz")
     def probe() -> Response:
         # Ready without asking the API server: a 503 for the event says more than a cold pod.
-        return Response("ok\n", mimetype="text/plain")
+        cluster = {served_cluster.HEADER: served_cluster.id_of(api.server)}
+        return Response("ok\n", mimetype="text/plain", headers=cluster)
 
     @app.get("/metrics")
     def scrape() -> Response:
@@ -96,9 +116,15 @@ class _LazyMetrics:
             return self._metrics
 
 
-def _task(bodies: Bodies, held: contextlib.ExitStack, settings: Settings) -> Task:
+def _task(
+    bodies: Bodies,
+    held: contextlib.ExitStack,
+    settings: Settings,
+    trust_in: Callable[[Signed, str], Trust],
+) -> Task:
     body = bodies.read(request.stream, request.content_length, held)
-    task = receive({name.lower(): value for name, value in request.headers}, body, settings)
+    headers = {name.lower(): value for name, value in request.headers}
+    task = receive(headers, body, settings, trust_in)
     if not task.hints:
         held.close()  # nothing else keeps any of the body
     return task
@@ -109,9 +135,7 @@ def _switch(name: str) -> bool:
     if not request.query_string:
         return False
     for given in request.args:
-        if given != name and given.lower().replace("_", "").replace("-", "") == name.replace(
-            "-", ""
-        ):
+        if given != name and re.sub("[-_]", "", given.lower()) == name.replace("-", ""):
             raise RefusedError(400, f"the parameter {quoted(given)} is spelled {name}")
     text = request.args.get(name, "false") or "true"
     if (value := values.go_bool(text)) is None:
@@ -126,23 +150,10 @@ def _answer(results: list[Result]) -> Response:
         response = Response(status=204)
         del response.headers["Content-Type"]
         return response
-    others = f" and {len(failed) - 1} more" if len(failed) > 1 else ""
-    response = _error(503, f"{failed[0].key}{others} failed: {failed[0].decision.reason}")
+    response = _error(503, answers.failure(failed, g.in_full))
     if wait := max(result.retry_after for result in failed):
         response.headers["Retry-After"] = str(math.ceil(wait))
     return response
-
-
-def _report(task: Task, results: list[Result], dry_run: bool) -> Response:
-    body = {"dryRun": dry_run, "workloads": [result.report() for result in results]}
-    if not results:
-        understood = task.source or task.workload or task.namespaces or task.everywhere
-        body["note"] = (
-            "no workload in scope is concerned"
-            if understood
-            else f"Rollcall does nothing with this event, of type {quoted(task.type)}"
-        )
-    return Response(json.dumps(body, indent=2) + "\n", mimetype=_JSON)
 
 
 def _refuse(error: Exception) -> Response:
@@ -162,7 +173,8 @@ def _refuse(error: Exception) -> Response:
         return _error(error.code or 400, f"{error.name}: events go to POST /")
     if isinstance(error, RollcallError):
         log.error("%s", error)
-        return _error(503, str(error))
+        nameless = f"the event could not be handled; {answers.SEE_THE_LOG}"
+        return _error(503, str(error) if g.get("in_full") else nameless)
     log.exception("unexpected error")
     return _error(500, "unexpected error; see the handler's log")
 

@@ -1,4 +1,9 @@
-"""Does all that one event asks for. One failing workload never stops the others."""
+"""Does all that one event asks for.
+
+It finds the workloads, brings each up to date on its namespace's threads, and reports only when all
+are patched, so that no roll waits for another's Event or alert. One that fails becomes a result
+like any other, and never stops the rest.
+"""
 
 import contextlib
 import functools
@@ -40,7 +45,7 @@ _CLOSE_SECONDS = 5
 class Processor:
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._settings = api, settings
-        self._keyring = Keyring(api)
+        self.keyring = Keyring(api)
         self._scope = Scope(api, settings)
         self._reporter = Reporter(api, settings)
         self._webhook = Webhook(settings) if settings.webhook_url else None
@@ -54,9 +59,9 @@ class Processor:
         self._under_way = _UnderWay()
 
     def process(self, task: Task, dry_run: bool) -> list[Result]:
-        reader = Reader(self._api, self._settings, self._keyring, self._scope, dry_run, self._lists)
+        reader = Reader(self._api, self._settings, self.keyring, self._scope, dry_run, self._lists)
         if task.type == events.WAKE:
-            self._keyring.for_seals(create=False)  # which also opens a connection
+            self.keyring.for_seals(create=False)  # which also opens a connection
         if self._webhook:
             results = self._webhook.call(task, reader, dry_run)
         else:
@@ -70,8 +75,10 @@ class Processor:
                     ((one.key.namespace, one) for one in found),
                 )
             results += (Result.plain(key, "superseded", _REPEAT) for key in repeats)
-        # Only now, so that no roll waits for another's Event.
-        if task.is_vouched and sum(result.decision.action == "rolled" for result in results) > 1:
+        if (
+            task.is_conditional
+            and sum(result.decision.action == "rolled" for result in results) > 1
+        ):
             self._under_way.wait_for_others(task.namespace)
         report = functools.partial(self._reporter.report, task=task, dry_run=dry_run)
         for result in (each for each in results if not each.workload):
@@ -85,18 +92,23 @@ class Processor:
         self._reporter.close()
 
     def _read_ahead(self, task: Task, reader: Reader) -> None:
-        """Reads the source while the workloads are being read, which is normally too early.
+        """Saves a round trip by reading the source at the same time as the workloads.
 
-        Here each is acted on only if it is still as the exporter saw it before it sent the event.
+        A source must normally be read after them (see `reader`). Here it need not be, since each is
+        acted on only if it has not changed since before the event was sent.
         """
         ref, settings = task.source, self._settings
         in_scope = ref and ref.kind in settings.source_kinds and settings.covers(ref.namespace)
-        if ref and in_scope and task.is_vouched:
+        if ref and in_scope and task.is_conditional:
             self._lanes.submit(ref.namespace, reader.source, ref)  # the reader keeps the result
 
 
 class _UnderWay:
-    """The exporter repeats itself while a namespace is slow, which must not make it slower."""
+    """The hints that are being handled now.
+
+    The exporter repeats an event while a namespace is slow. Handling the copies too would make that
+    namespace slower still.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Condition()
@@ -106,8 +118,8 @@ class _UnderWay:
     def without_repeats(
         self, task: Task, dry_run: bool
     ) -> Iterator[tuple[Task, list[WorkloadKey]]]:
-        """The task less the workloads that another event has the same hint for, and those."""
-        if dry_run or not (task.hints and task.is_vouched):
+        """Splits off the workloads for which another event with the same hint is under way."""
+        if dry_run or not (task.hints and task.is_conditional):
             yield task, []
             return
         with self._lock:
@@ -123,7 +135,7 @@ class _UnderWay:
                 self._lock.notify_all()
 
     def _has(self, key: WorkloadKey, hint: Hint) -> bool:
-        """Ages grow between two copies of an event."""
+        """The ages are left out of the comparison, since they grow between two copies."""
         known = self._hints.get(key)
         return known is not None and hint == structs.replace(
             known, steady_for=hint.steady_for, resumed_for=hint.resumed_for

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import logging
+import math
 import os
 import socket
 import time
@@ -12,7 +13,7 @@ from typing import Any
 from flask import Flask
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
-from gunicorn.workers.gthread import ThreadWorker
+from gunicorn.workers.gthread import STOP_KEEPALIVE_LINGER, ThreadWorker
 
 from core.base import limits
 from core.base.logs import fields, log
@@ -42,10 +43,10 @@ class _Server(BaseApplication):  # type: ignore[misc]
 
 
 def prepare(
-    settings: Settings, api: Api, listener: socket.socket, threads: int
+    settings: Settings, api: Api, listener: socket.socket, threads: int, is_private: bool = False
 ) -> Callable[[], None]:
     """Returns a function that serves until SIGTERM. `api` must have no connection open yet."""
-    app = create_app(settings, api, threads)
+    app = create_app(settings, api, threads, is_private)
     host, port = listener.getsockname()[:2]
     options = {
         "bind": f"fd://{listener.fileno()}",
@@ -71,11 +72,16 @@ def prepare(
 
 
 class ImpatientWorker(ThreadWorker):  # type: ignore[misc]
-    """Stops reading from a client that takes too long. gunicorn would wait for ever."""
+    """Stops reading from a client that takes too long.
+
+    gunicorn would wait for ever for the rest of a request. At a stop it would also wait for clients
+    that have sent nothing, until the worker is killed with its alerts unsent.
+    """
 
     def init_process(self) -> None:
         self._deadlines: dict[Any, float] = {}
         self._requests: dict[Any, Any] = {}
+        self._last_read_at = math.inf
         super().init_process()
 
     def handle(self, conn: Any) -> Any:
@@ -90,16 +96,29 @@ class ImpatientWorker(ThreadWorker):  # type: ignore[misc]
         self._requests[conn] = req
         return super().handle_request(req, conn)
 
+    def finish_request(self, conn: Any, fs: Any) -> None:
+        if not (self.alive or conn.initialized):
+            _stop_reading(conn)  # or gunicorn would wait for each silent client to close, in turn
+        super().finish_request(conn, fs)
+
     def murder_pending(self) -> None:
         """Called about once a second. A request that has arrived whole is still answered."""
-        super().murder_pending()
         now = time.monotonic()
+        if not self.alive:
+            self._last_read_at = min(self._last_read_at, now + STOP_KEEPALIVE_LINGER)
+            for conn in self.pending_conns:
+                conn.timeout = min(conn.timeout, self._last_read_at)
+        super().murder_pending()
         for conn, deadline in self._deadlines.copy().items():
-            if deadline < now:
+            if min(deadline, self._last_read_at) < now:
                 if request := self._requests.get(conn):
                     request.force_close()
-                with contextlib.suppress(OSError):
-                    conn.sock.shutdown(socket.SHUT_RD)
+                _stop_reading(conn)
+
+
+def _stop_reading(conn: Any) -> None:
+    with contextlib.suppress(OSError):
+        conn.sock.shutdown(socket.SHUT_RD)
 
 
 class QuietLogger(Logger):  # type: ignore[misc]

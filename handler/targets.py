@@ -34,7 +34,7 @@ class Target:
 
 
 def find(task: Task, reader: Reader, scope: Scope, lanes: Lanes) -> list[Target | Result]:
-    """A Result stands for a workload, or a listing, that there is no more to do about."""
+    """A workload that is skipped, or a read that fails, is returned as its Result."""
     if task.hints is not None:
         _expect(task.hints, reader)
         named = [(pair[0].namespace, pair) for pair in task.hints.items()]
@@ -52,7 +52,10 @@ def find(task: Task, reader: Reader, scope: Scope, lanes: Lanes) -> list[Target 
 
 
 def _expect(hints: Mapping[WorkloadKey, Hint], reader: Reader) -> None:
-    """No Secret is among them: a list would also fetch those that nobody follows."""
+    """Tells the reader what it will be asked for, so that one list can replace many requests.
+
+    Secrets are left out, since a list would also fetch those that nobody follows.
+    """
     config_maps = kinds.SOURCES[kinds.CONFIGMAP]
     for key, hint in hints.items():
         if kind := reader.settings.workload_kinds.get(key.kind):
@@ -137,4 +140,5 @@ def _concerned(
             yield Target(live)
         elif interest and source.namespace == workload.key.namespace:
             reason = f"it does not follow {source.kind}/{source.name}"
-            yield Result.plain(workload.key, "skipped", f"{reason}: {interest.judge(source, None)}")
+            reason += f": {interest.judge(source, None)}"
+            yield Result.plain(workload.key, "skipped", reason, workload)

@@ -1,10 +1,11 @@
 """`rollcall send`: posts one event, as a person would with curl, and prints what came of it."""
 
+import functools
 import json
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, cast, get_args
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 import click
 import urllib3
@@ -12,14 +13,15 @@ import urllib3
 from core.base import values
 from core.base.errors import RollcallError
 from core.base.logs import one_line
-from core.cloudevents import events
+from core.cloudevents import events, served_cluster
 from core.cloudevents.events import Answer, Event
 from core.cloudevents.sink import Encoder, Sink, check_url
 from core.config.settings import Settings
 from core.kube import credentials, kinds
+from core.kube.api import Api
 from core.model.sources import SourceRef, Verb
-from rollcall import flags, targets, terminal
-from rollcall.service_proxy import ProxyApi
+from rollcall import flags, sealed_report, targets, terminal
+from rollcall.service_proxy import REPORT, ProxyApi
 from rollcall.views import installation
 
 _SOURCE = "/rollcall/send"
@@ -40,8 +42,8 @@ _LOCAL_HANDLER = "http://127.0.0.1:8080"
     "--url",
     envvar=["ROLLCALL_SINK", "K_SINK"],
     metavar="URL",
-    help=f"A handler, or a Broker. By default a handler at {_LOCAL_HANDLER} if one runs there, "
-    "else the one that is installed in the cluster.",
+    help=f"A handler, or a Broker. By default a handler at {_LOCAL_HANDLER} if one there "
+    "serves this cluster, else the one that is installed in the cluster.",
 )
 @click.option("--change", type=click.Choice(get_args(Verb)), default="updated", help="Of a source.")
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing.")
@@ -67,23 +69,27 @@ def send(
       rollcall send namespace/shop
     """
     cluster = flags.connection(ctx)
-    event = _event(target, lambda: namespace or _default_namespace(cluster), change)
+    # With --sink and -n, no kubeconfig may be needed. One that is a pipe can be read only once.
+    connect = functools.cache(lambda: cast(ProxyApi, ProxyApi.connect(cluster)))
+    event = _event(target, lambda: namespace or _default_namespace(connect), change)
     # In the event, since a Broker passes on no query.
     extensions = {events.DRY_RUN: "true"} if dry_run or _asks_for_dry_run(sink or "") else {}
-    if sink or (not home and _handler_runs_here()):
+    where = event.subject.partition("/")[0]
+    if sink or (not home and _local_handler_serves(cluster, connect)):
         body = _post_to_url(sink or _LOCAL_HANDLER, event, extensions, token_file or "")
     else:
-        api = cast(ProxyApi, ProxyApi.connect(cluster))
+        api = connect()
         message = Encoder(_SOURCE, token_file or "").encode(event, extensions)
-        home = targets.namespace(home) if home else _home(api, event.subject.partition("/")[0])
+        home = targets.namespace(home) if home else _home(api, where)
         body = api.post(api.handler_in(home), message)
         terminal.say(f"Sent to the Rollcall in {home}, through {api.server}", err=True)
-    report = _report(body, dry_run=bool(extensions))
+    report = sealed_report.opened(_report(body, dry_run=bool(extensions)), connect, where)
     if output == "json":
         terminal.show_json(report)
     else:
         _show(event, report)
-    return int(any(outcome.get("action") == "failed" for outcome in report["workloads"]))
+    actions = report.get("counts") or [outcome.get("action") for outcome in report["workloads"]]
+    return int("failed" in actions)
 
 
 flags.add_to(send, only=flags.CONNECTION)
@@ -99,9 +105,9 @@ def _event(target: Sequence[str], namespace: Callable[[], str], change: Verb) ->
     return Event(events.WORKLOAD_CHANGED, f"{home}/{word}/{name}")
 
 
-def _default_namespace(cluster: Settings) -> str:
+def _default_namespace(connect: Callable[[], Api]) -> str:
     try:
-        return credentials.load(cluster.kubeconfig, cluster.context).namespace
+        return connect().default_namespace
     except RollcallError as error:
         raise RollcallError(f"pass -n, since {error}") from None
 
@@ -114,22 +120,32 @@ def _asks_for_dry_run(url: str) -> bool:
     )
 
 
-def _handler_runs_here() -> bool:
-    """Many other programs listen on that port, and none of them should get the event."""
+def _local_handler_serves(cluster: Settings, connect: Callable[[], Api]) -> bool:
+    """Other programs listen on that port too, and a handler there may serve another cluster."""
     try:
-        answer = urllib3.request("GET", _LOCAL_HANDLER, retries=False, timeout=2)
+        answer = urllib3.request("GET", f"{_LOCAL_HANDLER}/healthz", retries=False, timeout=2)
     except urllib3.exceptions.HTTPError:
         return False
-    return b"events go to POST /" in answer.data
+    if not (served := answer.headers.get(served_cluster.HEADER)):
+        return False
+    try:
+        server = connect().server
+    except credentials.NoKubeconfigError:
+        if cluster.kubeconfig or cluster.context:
+            raise
+        return True  # no other cluster can be meant
+    return served == served_cluster.id_of(server)
 
 
 def _home(api: ProxyApi, namespace: str) -> str:
     found = installation.find(api, {}, None, namespace)
     if found.published is None:
         raise RollcallError(
-            f"no handler runs at {_LOCAL_HANDLER}, and {found.missing}; "
+            f"no handler at {_LOCAL_HANDLER} serves {api.server}, and {found.missing}; "
             "name one with --rollcall-namespace or --sink"
         )
+    if found.doubt:
+        terminal.say(f"Warning: {found.doubt}", err=True)
     return found.namespace
 
 
@@ -138,7 +154,7 @@ def _post_to_url(sink: str, event: Event, extensions: dict[str, str], token_file
         url = check_url(sink)
     except ValueError as error:
         raise RollcallError(f"--sink: {error}") from None
-    with_report = url + ("&" if "?" in url else "?") + "report=true"
+    with_report = url + ("&" if "?" in url else "?") + urlencode(REPORT)
     answer = Sink(with_report, _SOURCE, token_file).send(event, extensions)
     if _may_be_about_the_query(answer):
         answer = Sink(url, _SOURCE, token_file).send(event, extensions)

@@ -1,5 +1,6 @@
 """The commands that keep running: `handler`, `exporter` and `run`."""
 
+import ipaddress
 import os
 import signal
 import socket
@@ -101,11 +102,13 @@ def run(ctx: click.Context, host: str | None, port: int, metrics_port: int, thre
         raise RollcallError("with --audience, the exporter needs a token in --token-file")
     events, probes = _listen(host, port), _listen(host, metrics_port)
     address, port = events.getsockname()[:2]
+    # In a pod, a sidecar's proxy can bring anyone's request to loopback.
+    is_private = ipaddress.ip_address(address).is_loopback and not credentials.in_pod()
     address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
     sink = f"http://{f'[{address}]' if ':' in address else address}:{port}/"
     from handler import server
 
-    serve = server.prepare(settings, Api.connect(settings), events, threads)
+    serve = server.prepare(settings, Api.connect(settings), events, threads, is_private)
     child, lifeline = _fork(serve, settings, unneeded=probes)
     events.close()
     stop = _stop_on_signals()

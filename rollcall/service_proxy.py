@@ -11,6 +11,8 @@ from core.kube import kinds
 from core.kube.api import Api, ApiError
 from core.kube.kinds import Json, Resource, dig
 
+REPORT = {"report": "true", "sealed": "true"}
+"""The query that asks a handler for its report."""
 _SERVICES = Resource("Service", "v1", "services")
 _HANDLER = "app.kubernetes.io/component=handler"
 # The API server takes Authorization for itself, and does not pass it on.
@@ -31,13 +33,12 @@ class Target:
 
 class ProxyApi(Api):
     def handler_in(self, home: str) -> Target:
-        found = [_through_activator(one) for one in self._knative_services(home)]
-        found = found or [
+        found = [
             Target(home, one["metadata"]["name"], {})
             for one in self.items(_SERVICES, home, {"labelSelector": _HANDLER})
             # Knative makes several for its own Service, and none of them is for people.
             if "serving.knative.dev/service" not in one["metadata"]["labels"]
-        ]
+        ] or [_through_activator(one) for one in self._knative_services(home)]
         if len(found) != 1:
             raise RollcallError(
                 f"{home} has {len(found) or 'no'} Services with the label {_HANDLER}; pass --sink"
@@ -50,9 +51,7 @@ class ProxyApi(Api):
         headers = {_RENAMED.get(name, name): value for name, value in message.headers.items()}
         headers |= target.headers
         try:
-            return self._send(
-                "POST", path, {"report": "true"}, message.body, headers, _TIMEOUT
-            ).data
+            return self._send("POST", path, REPORT, message.body, headers, _TIMEOUT).data
         except ApiError as error:
             hint = "; a handler with auth.enabled needs --token-file" * (error.status == 401)
             raise RollcallError(f"posting to the Service {target}, {error}{hint}") from None
@@ -61,7 +60,7 @@ class ProxyApi(Api):
         try:
             return list(self.items(kinds.KNATIVE_SERVICE, home, {"labelSelector": _HANDLER}))
         except ApiError as error:
-            if not error.unavailable:
+            if not self.is_absent(kinds.KNATIVE_SERVICE, error):
                 raise
             return []
 

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 
 from bench.soak.fleet import Fleet
 from bench.soak.system import System, revive
-from handler.read.keyring import NAME as KEY_SECRET
+from core.model.key_secret import NAME as KEY_SECRET
 from tests.support import manifests
 from tests.support.cluster import Cluster
 from tests.support.launcher import HOME

@@ -7,6 +7,7 @@ import queue
 import re
 import ssl
 import threading
+import time
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,10 +20,13 @@ from cloudevents.core.v1.event import CloudEvent
 
 from core.base.errors import RollcallError, quoted
 from core.base.logs import fields, log
+from core.cloudevents import signatures
 from core.cloudevents.events import Answer, Event
+from core.cloudevents.signatures import Signature, Signed
 from core.kube.api import network_cause, retry_after
 from core.kube.credentials import TokenFile
 from core.kube.kinds import dig
+from core.model.digests import Key
 
 _CORE_ATTRIBUTES = (
     "id",
@@ -63,7 +67,9 @@ class Encoder:
         self._token = TokenFile(Path(token_file), reread_seconds=0) if token_file else None
         self._extensions = _overrides(os.environ.get("K_CE_OVERRIDES", ""))
 
-    def encode(self, event: Event, extensions: Mapping[str, str]) -> Message:
+    def encode(
+        self, event: Event, extensions: Mapping[str, str], key: Key | None = None
+    ) -> Message:
         event_id = str(uuid.uuid4())
         attributes: dict[str, Any] = {**self._extensions, **extensions} | {
             "id": event_id,
@@ -75,11 +81,12 @@ class Encoder:
         if event.data is not None:
             attributes["datacontenttype"] = "application/json"
             data = msgspec.json.encode(event.data)
+        if key:
+            signed = Signed(event_id, event.type, event.subject, json.loads(data or "null"))
+            attributes[signatures.EXTENSION] = str(Signature.of(signed, key, time.time()))
         message = to_binary_event(CloudEvent(attributes, data))
         headers = message.headers | {k: v for k, v in extensions.items() if k in _TRACE_HEADERS}
         if self._token and (authorization := self._token()):
-            if not (authorization.isascii() and authorization.isprintable()):
-                raise RollcallError("the token file holds something other than a token")
             headers["Authorization"] = authorization
         return Message(event_id, headers, message.body)
 
@@ -102,13 +109,15 @@ class Sink:
         event: Event,
         extensions: Mapping[str, str] | None = None,
         repeat_after: Sequence[float] = (),
+        key: Key | None = None,
     ) -> Answer:
-        """Each of `repeat_after` is a wait for an answer, after which a copy is posted too.
+        """Posts the event, signed if there is a `key`.
 
-        The first answer counts. No post is cancelled: it may be waiting for a handler to start.
+        Each of `repeat_after` is a wait for an answer, after which a copy is posted too. The first
+        answer counts. No post is cancelled, since it may be waiting for a handler to start.
         """
         try:
-            message = self._encoder.encode(event, extensions or {})
+            message = self._encoder.encode(event, extensions or {}, key)
         except RollcallError as error:
             return Answer("", 0, cause=str(error))
         if not repeat_after:

@@ -4,12 +4,12 @@ import hashlib
 import threading
 import time
 
-from core.base.errors import quoted
+from core.base.errors import RollcallError, quoted
 from core.config.settings import Settings
 from core.kube import kinds
 from core.kube.api import Api
 from core.kube.kinds import dig
-from handler.http.receive import RefusedError
+from handler.http.parsing import RefusedError
 
 _TRUST_SECONDS = 30
 _MOST_TOKENS = 256
@@ -17,6 +17,11 @@ _MOST_TOKENS = 256
 
 class Gate:
     def __init__(self, api: Api, settings: Settings) -> None:
+        if not settings.allowed_senders:
+            raise RollcallError(
+                "--audience needs --allowed-senders, since any service account can get a token "
+                "for any audience"
+            )
         self._api, self._settings = api, settings
         self._lock = threading.Lock()
         self._reviewed: dict[bytes, tuple[float, str]] = {}
@@ -26,7 +31,7 @@ class Gate:
         if scheme.lower() != "bearer" or not token.strip():
             raise RefusedError(401, "a bearer token is required")
         sender = self._sender(token.strip())
-        allowed = self._settings.allowed_senders or ("*",)
+        allowed = self._settings.allowed_senders
         if not any(sender.startswith(a[:-1]) if a.endswith("*") else sender == a for a in allowed):
             raise RefusedError(403, f"{quoted(sender, 200)} is not in --allowed-senders")
 

@@ -7,7 +7,7 @@ from typing import IO
 from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
 
 from core.base import limits
-from handler.http.receive import RefusedError
+from handler.http.parsing import RefusedError
 
 # A Broker only has to forward this much, so the exporter's events are seldom larger.
 _SMALL_BYTES = 64 * 1024

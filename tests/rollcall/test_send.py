@@ -3,10 +3,12 @@
 from contextlib import closing
 
 import pytest
+import yaml
 
 from rollcall import send
 from tests.support.broker import Broker
 from tests.support.manifests import AUTO
+from tests.support.receiver import Receiver
 from tests.support.waiting import wait_for
 
 HANDLER = {"app.kubernetes.io/component": "handler"}
@@ -68,12 +70,71 @@ def test_an_older_brokers_400_is_told_from_a_handlers(rollcall, receiver, body, 
     assert (len(receiver.requests), ran.code) == (paths, int(bool(body)))
 
 
-def test_a_handler_on_this_machine_comes_first(rollcall, monkeypatch, handler, owed):
-    web, command = owed
+@pytest.fixture
+def local(monkeypatch, handler):
     monkeypatch.setattr(send, "_LOCAL_HANDLER", handler.url)
 
-    assert rollcall(*command).code == 0
-    assert web.rolls == 1
+
+@pytest.mark.parametrize("has_kubeconfig", [True, False])
+def test_a_handler_on_this_machine_comes_first(rollcall, cluster, local, owed, has_kubeconfig):
+    web, command = owed
+
+    ran = rollcall(*command, *["--kubeconfig", cluster.kubeconfig] * has_kubeconfig)
+
+    assert (ran.code, web.rolls) == (0, 1)
+    assert (web.subject in ran.out) == has_kubeconfig
+    assert ("1 rolled" in ran.out and "no kubeconfig" in ran.out) != has_kubeconfig
+
+
+@pytest.mark.parametrize("how", ["--context=prod", "current-context", "--context=missing"])
+def test_it_gets_no_event_that_is_meant_for_another_cluster(
+    rollcall, cluster, local, owed, monkeypatch, tmp_path, how
+):
+    web, command = owed
+    with closing(Receiver(404, cert=cluster.server_cert)) as prod:
+        cluster.write_kubeconfig(tmp_path / "config", "token", server=prod.url)
+        config = yaml.safe_load((tmp_path / "config").read_text())
+        config["contexts"][0]["name"] = config["current-context"] = "prod"
+        (tmp_path / "config").write_text(yaml.safe_dump(config))
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+
+        ran = rollcall(*command, *[how] * how.startswith("--"))
+
+        assert (ran.code, web.rolls, bool(prod.requests)) == (1, 0, how != "--context=missing")
+
+
+def test_the_report_names_what_the_caller_may_read_and_counts_the_rest(
+    rollcall, cluster, ns, make_ns, launch
+):
+    other = make_ns()
+    config = ns.configmap(annotations={"rollcall/followers": other.name})
+    web, bystander = (ns.deployment(uses=[c], annotations=AUTO) for c in (config, ns.configmap()))
+    far = other.statefulset(annotations={"configmap.reloader.stakater.com/reload": config.subject})
+    handler = launch.handler([ns, other], in_pod=True)
+    for each in (ns, other):
+        handler.sync(each)
+    config.edit()
+    ns.kubectl("create", "role", "reader", "--verb=get,list", "--resource=deployments")
+    ns.kubectl("create", "rolebinding", "reader", "--role=reader", "--user=tenant")
+    command = ("send", f"configmap/{config.name}", "-n", ns, "--sink", handler.url, "--dry-run")
+
+    def seen_by(*who):
+        report = rollcall(*command, "--kubeconfig", cluster.kubeconfig, "-o", "json", *who).json
+        assert report["counts"] == {"rolled": 2, "skipped": 1}
+        return {line["workload"]: line for line in report["workloads"]}, report.get("note", "")
+
+    in_full = handler.announce(config, query="dry-run", sign=True).json()["workloads"]
+    assert seen_by() == ({line["workload"]: line for line in in_full}, "")
+    assert far.subject in seen_by()[0]
+    wait_for(lambda: seen_by("--as=tenant")[0].keys() == {web.subject, bystander.subject})
+    assert seen_by("--as=nobody")[0] == {}
+    assert "3 not named" in seen_by("--as=nobody")[1]
+
+
+def test_a_mistyped_name_is_said_not_to_exist(rollcall, module_ns, handler):
+    ran = rollcall("send", "deployment/typo", "-n", module_ns, "--sink", handler.url)
+
+    assert "deployment/typo  skipped    it does not exist" in ran.out
 
 
 def test_otherwise_it_is_the_installed_one(rollcall, cluster, ns, receiver):

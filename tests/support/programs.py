@@ -1,14 +1,20 @@
 """Rollcall's running programs, as a test sees them."""
 
+import base64
 import json
+import secrets
+import time
 import uuid
 from pathlib import Path
 
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
+from core.cloudevents.signatures import EXTENSION, Signature, Signed
+from core.model import key_secret
 from rollcall.local.controlplane import answers_ok
 from rollcall.local.process import Process
+from tests.support.cluster import tolerate
 from tests.support.waiting import TIMEOUT, wait_for
 
 
@@ -21,6 +27,8 @@ class Program(Process):
     """Where its credentials are, if it runs as in a pod."""
     scope = ()
     """The namespaces that it was given."""
+    cluster = None
+    home = ""
 
     @property
     def url(self):
@@ -73,10 +81,30 @@ class Program(Process):
 
 
 class Handler(Program):
-    def post(self, type, subject, data=None, *, query="", structured=False, headers=(), **extra):
-        """Post a CloudEvent. The answer has `status`, `data` and `json()`."""
+    def post(
+        self,
+        type,
+        subject,
+        data=None,
+        *,
+        query="",
+        structured=False,
+        headers=(),
+        sign=None,
+        **extra,
+    ):
+        """Post a CloudEvent. The answer has `status`, `data` and `json()`.
+
+        One that names consumers or asks for a report is signed, as the exporter's are, unless
+        `sign` is False. Any other goes as a person with curl sends it, unless `sign` is True.
+        """
         event = {"specversion": "1.0", "id": str(uuid.uuid4()), "source": "tests", **extra}
         event |= {"type": type, "subject": subject}
+        if sign is None:
+            sign = bool(query) or (isinstance(data, dict) and "consumers" in data)
+        if sign:
+            signed = Signed(event["id"], type, subject, data)
+            event[EXTENSION] = str(Signature.of(signed, self.key(), time.time()))
         if structured:
             sent = {"Content-Type": "application/cloudevents+json"}
             body = event if data is None else {**event, "data": data}
@@ -85,6 +113,16 @@ class Handler(Program):
             body = data
         path = f"/?{query}" if query else "/"
         return self.request("POST", path, json=body, headers={**sent, **dict(headers)})
+
+    def key(self):
+        """The key in its namespace, which is made if the handler has not needed one yet."""
+        where = ("Secret", key_secret.NAME, self.home)
+        if not (found := self.cluster.find(*where)):
+            secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": key_secret.NAME}}
+            secret["data"] = {"key": base64.b64encode(secrets.token_bytes(32)).decode()}
+            tolerate(409, self.cluster.create, secret, self.home)
+            found = self.cluster.get(*where)
+        return key_secret.key_in(found)
 
     def announce(self, source, verb="updated", **options):
         """Post a source's event with no data, as a person with curl does."""

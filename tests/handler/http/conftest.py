@@ -30,6 +30,6 @@ def in_process(cluster, ns):
 
     def client(**options):
         settings = Settings(kubeconfig=str(kubeconfig), namespaces=(ns.name,), **options)
-        return create_app(settings, Api.connect(settings)).test_client()
+        return create_app(settings, Api.connect(settings), is_private=True).test_client()
 
     return client

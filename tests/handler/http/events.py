@@ -1,11 +1,22 @@
 """Events as other senders write them."""
 
 import json
+import os
 import uuid
+
+from hypothesis import HealthCheck, settings
 
 from tests.support.manifests import AUTO
 
 STRUCTURED = {"Content-Type": "application/cloudevents+json"}
+LONG_RUN = int(os.environ.get("ROLLCALL_FUZZ_EXAMPLES", "0"))
+SEEDED = settings(
+    max_examples=LONG_RUN or 150,
+    derandomize=not LONG_RUN,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 
 
 def api_server_source(handler, found, verb, mode, query=""):

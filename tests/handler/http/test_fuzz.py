@@ -2,11 +2,10 @@
 
 import copy
 import json
-import os
 from contextlib import suppress
 
 import yaml
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from core.base import limits
@@ -15,19 +14,12 @@ from core.config import rules_file
 from core.config.settings import AnnotationNames, Settings
 from core.model import record
 from core.pacing import window
-from tests.handler.http.events import STRUCTURED, watcher_rules
+from handler.http.trust import Trust, Verifier
+from tests.handler.http.events import LONG_RUN, SEEDED, STRUCTURED, watcher_rules
 from tests.model.promises import record_of
 from tests.model.world import World
 from tests.support.manifests import AUTO
 
-LONG_RUN = int(os.environ.get("ROLLCALL_FUZZ_EXAMPLES", "0"))
-SEEDED = settings(
-    max_examples=LONG_RUN or 150,
-    derandomize=not LONG_RUN,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
 ODD_VALUES = [
     *(None, True, False, 0, -1, 1.5, 2**35, 2**62, 10**30, "", " ", "/", "\0", "\ud800", "é" * 900),
     *("absent", "deleted", "updated", "sha256:", "hmac-sha256:0:0", "0001-01-01T00:00:00+23:59"),
@@ -103,7 +95,8 @@ def in_binary_mode(event):
     return headers, json.dumps(event["data"]) if "data" in event else ""
 
 
-def test_no_request_is_answered_with_a_server_error(ns, in_process):
+def test_no_request_is_answered_with_a_server_error(ns, in_process, monkeypatch):
+    monkeypatch.setattr(Verifier, "trust_in", lambda *_: Trust.SENDER)  # so that hints are read
     source = ns.secret()
     workload = ns.deployment(uses=[source], annotations=AUTO)
     samples = sample_events(source, workload)

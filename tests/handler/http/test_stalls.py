@@ -11,7 +11,7 @@ import pytest
 from core.base import limits
 from handler.http import bodies
 from handler.http.bodies import Bodies
-from handler.http.receive import RefusedError
+from handler.http.parsing import RefusedError
 
 HEAD = (
     b"POST / HTTP/1.1\r\nHost: handler\r\nce-specversion: 1.0\r\nce-id: 1\r\nce-source: tests\r\n"

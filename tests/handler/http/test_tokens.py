@@ -73,11 +73,29 @@ def test_probes_and_metrics_need_no_token(handler):
 
 
 def test_a_handler_that_cannot_review_tokens_lets_nobody_in(module_ns, launch, token):
-    flag = f"--audience={AUDIENCE}"
-    handler = launch.handler(module_ns, flag, account="default", in_pod=True)
+    flags = (f"--audience={AUDIENCE}", "--allowed-senders=*")
+    handler = launch.handler(module_ns, *flags, account="default", in_pod=True)
     answer = handler.sync(module_ns, headers={"Authorization": f"Bearer {token('trigger')}"})
     assert answer.status == 503
-    assert "tokenreviews" in answer.json()["error"]
+    assert "serviceaccount" not in answer.json()["error"]
+    assert handler.wait_log("tokenreviews")
+
+
+@pytest.mark.parametrize("command", ["handler", "run"])
+def test_an_audience_with_no_list_of_senders_is_refused_at_the_start(launch, tmp_path, command):
+    (tmp_path / "token").write_text("token")
+    ports = ["--port=0", *["--metrics-port=0"] * (command == "run")]
+    ran = launch.command(command, *ports, "--audience=a", f"--token-file={tmp_path / 'token'}")
+    assert (ran.returncode, "--audience needs --allowed-senders" in ran.stderr) == (1, True)
+
+
+def test_a_sender_with_a_token_is_believed_and_answered_in_full(module_ns, handler, token):
+    workload = module_ns.deployment(uses=[module_ns.configmap()], annotations=AUTO)
+    data = {"consumers": [{"workload": workload.subject, "state": "an older one"}]}
+    options = {"headers": {"Authorization": f"Bearer {token('trigger')}"}, "sign": False}
+    answer = handler.post("dev.rollcall.namespace.sync", "other", data, query="report", **options)
+    [line] = answer.json()["workloads"]
+    assert (line["workload"], line["action"]) == (workload.subject, "superseded")
 
 
 def test_the_exporter_sends_its_token_over_tls_with_overrides_and_rereads_it(
@@ -149,7 +167,7 @@ def test_any_override_that_knative_allows_is_sent_as_one_header(monkeypatch, rec
 def test_a_damaged_token_file_is_reported_and_not_quoted(receiver, tmp_path):
     (tmp_path / "token").write_text("first\nsecond")
     answer = Sink(receiver.url, "/tests", str(tmp_path / "token")).send(EVENT)
-    assert (answer.status, answer.cause) == (0, "the token file holds something other than a token")
+    assert (answer.status, "token" in answer.cause, "first" in answer.cause) == (0, True, False)
 
 
 def test_the_token_does_not_follow_a_redirect(receiver, tmp_path):
