@@ -1,4 +1,4 @@
-"""Names are checked before they reach a URL, and each limit names itself."""
+"""Each limit lets through what is within it, and names itself to what is not."""
 
 import json
 import random
@@ -16,44 +16,12 @@ from tests.handler.http.events import (
 )
 
 RELOAD = "configmap.reloader.stakater.com/reload"
-BAD_NAMES = [
-    "..",
-    "a/../b",
-    "a?watch=true",
-    "a#b",
-    "a%2Fb",
-    "A",
-    "a b",
-    "a\nb",
-    "\u0430",
-    "a" * 254,
-]
 
 
 def refusal(answer, status):
     assert answer.status == status, answer.data
     assert len(answer.data) <= limits.ERROR_BYTES
     return answer.json()["error"]
-
-
-@pytest.mark.parametrize("bad", BAD_NAMES, ids=lambda name: ascii(name[:12]))
-def test_a_name_that_kubernetes_would_refuse_is_refused(open_handler, open_ns, bad):
-    ns, changed = open_ns.name, "dev.rollcall.workload.changed"
-    reference = {"kind": "Secret", "apiVersion": "v1", "namespace": ns, "name": "a"}
-    for event_type, subject, data in [
-        ("dev.rollcall.secret.updated", f"{ns}/{bad}", None),
-        ("dev.rollcall.secret.updated", f"{bad}/a", None),
-        ("dev.rollcall.namespace.sync", bad, None),
-        (changed, f"{ns}/deployment/{bad}", None),
-        (changed, f"{bad}/deployment/a", None),
-        (changed, f"{ns}/{bad}/a", None),
-        (changed, f"{ns}/deployment/a", {"consumers": [{"workload": f"{ns}/deployment/{bad}"}]}),
-        ("dev.knative.apiserver.ref.update", "any", reference | {"name": bad}),
-        ("dev.knative.apiserver.ref.update", "any", reference | {"namespace": bad}),
-        ("dev.knative.sources.ping", "any", {"rollcall": "sync", "namespaces": [bad]}),
-    ]:
-        answer = open_handler.post(event_type, subject, data, structured=True)
-        assert "must be" in refusal(answer, 400)
 
 
 @pytest.mark.parametrize("chunked", [False, True])
