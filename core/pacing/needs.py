@@ -61,9 +61,6 @@ def need_of(
     asked = _Question(workload, policy, facts, settings, now)
     judged = outcomes.judge(workload, written, facts, settings, now)
     written = owed.without_replaced_pods(workload, judged.record, facts, now)
-    if written.pending:
-        remaining = owed.still_owed(written.pending, written, facts, now)
-        written = structs.replace(written, pending=remaining)
     if policy.restart not in ("", written.restart):
         need = _on_request(asked, structs.replace(written, restart=policy.restart))
     elif written.pending:
@@ -98,9 +95,7 @@ def _for_evictions(asked: _Question, written: Record) -> Need:
 
 def _on_request(asked: _Question, written: Record) -> Need:
     """`rollcall restart`: what is owed happens now."""
-    pending = written.pending
-    if pending is None and owed.is_on_old_template(asked.workload, written):
-        pending = (written.notified or owed.of_last_roll(written)).only(written.sources)
+    pending = written.pending or owed.on_request(asked.workload, written, asked.facts)
     if pending is None:
         if written.evicting and written.roll:
             written = structs.replace(written, roll=structs.replace(written.roll, forced=True))

@@ -92,6 +92,8 @@ def hint_for(
             not_before=link.not_before and round(link.not_before + lead, 3),
             turn=staged.offer(ref, workload.key) if staged else None,
             only_other_keys=link.only_other_keys,
+            edits=link.edits if index.has_changed(consumer, ref) else 0,
+            written_at=link.written_at,
         )
         for ref, link in consumer.links.items()
     }
@@ -140,6 +142,9 @@ def _assess(facts: CachedFacts, now: float) -> Assessment:
         consumer.contested_until = None
     if consumer.record_lost and not is_contested(consumer):
         return Assessment("another writer reverted its record")
+    if consumer.following.rests_on_record and consumer.told != workload.record_text:
+        # Only the handler can check the record's seal.
+        return Assessment("a source in another namespace is gone", once=workload.record_text)
     assessment = _for_need(facts, written, now)
     if assessment.owed or not is_contested(consumer):
         return assessment
