@@ -12,13 +12,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from core.base.errors import quoted
-from core.config.settings import AnnotationNames, Settings
+from core.config.settings import UNDO, AnnotationNames, Settings
 from core.following.dialects import reloader, wave
 from core.following.interest import interest_of
 from core.kube import kinds
 from core.kube.kinds import Json, Kind, dig, objects_in, strings_in
 from core.model.progress import Progress
-from core.model.sources import KUBEPKG_LABEL, KUBEPKG_SWITCH
+from core.model.sources import KUBEPKG_LABEL, KUBEPKG_SWITCH, ON_FAILURE
 from core.model.workload import Workload, WorkloadKey, project
 from core.pacing import holds, policy
 from rollcall.lint import syntax, vocabulary
@@ -187,7 +187,7 @@ class Subject:
                         yield (*path, key), said
 
     def _has_all_it_needs(self) -> bool:
-        """Otherwise it is a patch, and the rest of it is elsewhere."""
+        """An object that lacks a required field is a patch, and the rest of it is elsewhere."""
         if self.workload is None:
             return bool(self.places)
         selects = self.workload.kind not in kinds.APPS or dig(self.found, "spec", "selector")
@@ -305,6 +305,9 @@ class Subject:
             yield "switched-off", f"{key} is read only when --dialects has {term.dialect}"
         elif off := term.source_kind and source_switched_off(term.source_kind, settings):
             yield "switched-off", f"{key} has no effect: {off}"
+        elif key == ON_FAILURE and place == "source":
+            if text.strip().lower() == UNDO and (never := self._never_undone()):
+                yield "no-effect", f"{key} has no effect: {never} is never undone"
         elif workload is None:
             labels = (*(self.secret.annotations if self.secret else _OWN)[:-1], "labels")
             if key == KUBEPKG_SWITCH and KUBEPKG_LABEL not in _mapping_at(self.found, labels):
@@ -321,6 +324,11 @@ class Subject:
         elif place == "template" and self._is_shadowed(workload, key, text, term):
             cause = "the workload's own annotations take its place; move it there"
             yield "misplaced", f"{key} is not read from the pod template here: {cause}"
+
+    def _never_undone(self) -> str:
+        if self.kind != kinds.SOURCES[kinds.CONFIGMAP].kind:
+            return "a Secret" if self.secret else f"a {self.kind}"
+        return "an immutable ConfigMap" if _text(self.found.get("immutable")) == "true" else ""
 
     def _lacks(self, annotation: str) -> bool:
         places = self.places if annotation.startswith("rollcall/") else [_OWN]
@@ -341,7 +349,7 @@ class Subject:
         return asks and not is_read and workload.annotations.get(key) != text
 
     def _idle(self) -> Iterator[tuple[Path, Remark]]:
-        """What says when or how to restart, on a workload that nothing restarts."""
+        """The annotations that say when or how to restart a workload that follows no source."""
         workload = self.workload
         if not workload or not self.is_whole or workload.exempt:
             return
@@ -406,4 +414,6 @@ def _text(value: Any) -> str:
         return "true" if value.text.lower() in ("true", "yes", "y", "on") else "false"
     if isinstance(value, Unquoted):
         return value.text
+    if isinstance(value, bool):  # A live object comes as JSON.
+        return str(value).lower()
     return value if isinstance(value, str) else ""

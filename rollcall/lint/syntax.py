@@ -16,6 +16,7 @@ from core.following.source_lists import problems_with_keys
 from core.kube import kinds
 from core.model.references import Uses
 from core.model.workload import Workload
+from core.pacing import undoing
 from core.pacing.policy import policy_of
 from rollcall.lint.neighbours import Neighbours, near_misses
 from rollcall.lint.vocabulary import Term
@@ -28,7 +29,14 @@ _NEVER_IN_A_NAME = re.compile(r"[\s;\"'/]|^(?=.*[A-Z_])[\w.-]*$")
 # After a dot or a bracket, a star belongs to a pattern.
 _ALIAS = re.compile(r"(?<![.\])])\*(\w[\w-]{0,63})")
 _SWITCH_WORDS = ("true", "false", "yes", "enabled")
-_PARSERS: dict[str, Callable[[str], object]] = {"stages": stages.parse, "duration": values.duration}
+_STAGES_WAIT = "staged restarts wait until it is corrected"
+# With what a value leads to if its parser refuses it.
+_PARSERS: dict[str, tuple[Callable[[str], object], str]] = {
+    "stages": (stages.parse, _STAGES_WAIT),
+    "duration": (values.duration, _STAGES_WAIT),
+    "on-failure": (undoing.parse, "a failed change is halted, and not undone"),
+    "text": (str, ""),
+}
 _CHOICES = {
     "true": ("true", "false"),
     "enabled": ("enabled", "disabled"),
@@ -60,10 +68,11 @@ def remarks(
     elif term.syntax == "namespaces":
         yield from _patterns(key, text, names_only=True)
     elif term.syntax in _PARSERS:
+        parse, effect = _PARSERS[term.syntax]
         try:
-            _PARSERS[term.syntax](text)
+            parse(text)
         except ValueError as error:
-            yield "invalid-value", f"{key}: {error}; staged restarts wait until it is corrected"
+            yield "invalid-value", f"{key}: {error}; {effect}"
     elif term.syntax == "own":
         for problem in _own_problems(key, text, term, workload, settings):
             yield "invalid-value", problem

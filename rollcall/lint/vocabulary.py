@@ -1,7 +1,12 @@
-"""Every annotation that Rollcall reads: where it belongs, and what a misspelt one stands for."""
+"""Every annotation that Rollcall reads: where it belongs, and what a misspelt one stands for.
+
+A workload's annotation that is in `policy.ON_WORKLOADS` needs nothing here, and `policy_of` checks
+its value. A test names any other annotation of the source code that is missing.
+"""
 
 import difflib
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Literal
@@ -11,15 +16,15 @@ from core.following import interest
 from core.following.dialects import kubepkg, reloader, wave
 from core.kube import kinds
 from core.kube.kinds import Kind
-from core.model import record, sources, workload
+from core.model import history, record, sources, workload
 from core.model.sources import KUBEPKG_SWITCH
-from core.pacing import policy
+from core.pacing import freeze, policy
 from handler.report import kube_events
 
 Place = Literal["workload", "template", "source", "namespace"]
 Syntax = Literal[
     "boolean", "true", "patterns", "names", "enabled", "strategy", "own",
-    "keys", "namespaces", "stages", "duration",
+    "keys", "namespaces", "stages", "duration", "on-failure", "text",
 ]  # fmt: skip
 
 _FAMILY = re.compile(
@@ -34,7 +39,7 @@ _LONGEST_KEY = 317
 class Term:
     places: tuple[Place, ...]
     syntax: Syntax = "own"
-    """`own`: the rule that reads it reports a malformed value itself."""
+    """With `own`, the code in `core` that reads the value also reports a malformed one."""
     dialect: str = ""
     opts_in: bool = False
     source_kind: str = ""
@@ -74,16 +79,21 @@ def terms(names: AnnotationNames) -> dict[str, Term]:
     found[sources.FOLLOWERS] = Term(("source",), "namespaces", reloader.NAME)
     found[sources.STAGES] = Term(("source", "namespace"), "stages")
     found[sources.BAKE] = Term(("source", "namespace"), "duration")
+    found[sources.ON_FAILURE] = Term(("source", "namespace"), "on-failure")
+    found[freeze.REASON] = Term((*either, "namespace"), "text")
     return found
 
 
 def is_written_by_a_tool(key: str, names: AnnotationNames) -> bool:
-    return key in (
+    return key.startswith("rollcall/rejected") or key in (
         record.ANNOTATION,
         workload.REPLACES,
         workload.REPLACEMENT,
         kube_events.STATE,
         sources.RESUME,
+        sources.UNDONE,
+        history.LABEL,
+        "rollcall/change",
         policy.RESTART,
         names.paused_at,
         reloader.LAST_RELOADED_FROM,
@@ -94,6 +104,7 @@ def is_written_by_a_tool(key: str, names: AnnotationNames) -> bool:
         "rollcall/failed-rollouts",
         "rollcall/rollouts",
         "rollcall/run-for",
+        "rollcall/undelivered",
         "wave.pusher.com/scheduling-disabled",
     )
 
@@ -104,7 +115,7 @@ def is_in_the_family(key: str) -> bool:
 
 
 def looks_like_an_annotation(key: str) -> bool:
-    """Wherever it stands. The name of Reloader's image, chart or repository does not."""
+    """Whether a key is meant as one, wherever it stands. The name of Reloader's image is not."""
     prefix, _, name = key.partition("/")
     return ("." in prefix or bool(name)) and "/" not in name and is_in_the_family(f"{prefix}/")
 
@@ -138,5 +149,5 @@ def kind_meant(kind: str, api_version: str) -> str | None:
         for one in (*kinds.SOURCES.values(), kinds.NAMESPACES, *kinds.BUILT_IN)
         if one.api_version == api_version
     }
-    close = difflib.get_close_matches(kind.lower(), known, 1, _TYPO)
+    close = difflib.get_close_matches(unicodedata.normalize("NFKC", kind).lower(), known, 1, _TYPO)
     return known[close[0]] if close and known[close[0]] != kind else None

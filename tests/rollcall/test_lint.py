@@ -1,8 +1,11 @@
 import json
+import re
 
 import pytest
 import yaml
 
+from core.config.settings import AnnotationNames
+from rollcall.lint import vocabulary
 from tests.support import manifests
 from tests.support.cluster import ROOT
 from tests.support.manifests import AUTO, Use
@@ -12,6 +15,7 @@ MAPS, SECRETS = f"configmap.{R}/reload", f"secret.{R}/reload"
 PAUSE = f"deployment.{R}/pause-period"
 WAVE = {"wave.pusher.com/update-on-config-change": "true"}
 SLOW = {"rollcall/delay": "1m"}
+UNDO = {"rollcall/on-failure": "undo"}
 VALUE = "hunter2"
 
 TYPO = f"""\
@@ -65,6 +69,12 @@ def lint(rollcall):
         (other("Namespace", {"rollcall/frezee": "true"}), "mistyped", "rollcall/freeze?"),
         (other("Secret", {f"{R}/matches": "true"}), "mistyped", f"{R}/match?"),
         (other("Configmap", {"rollcall/stages": "1"}), "mistyped", "write kind: ConfigMap"),
+        (other("\uff33\uff45cret", {f"{R}/match": "true"}), "mistyped", "write kind: Secret"),
+        (web(AUTO | {"rollcall/deadline": "90"}), "invalid-value", "not a duration"),
+        (web(AUTO | UNDO), "misplaced", "ConfigMap's or Secret's"),
+        (other("Namespace", {"rollcall/on-failure": "revert"}), "invalid-value", '"halt" or'),
+        (other("Secret", UNDO), "no-effect", "a Secret is never undone"),
+        (other("ConfigMap", UNDO, immutable=True), "no-effect", "an immutable ConfigMap"),
         (other("secrets", {f"{R}/match": "true"}), "mistyped", "write kind: Secret"),
         (web(AUTO) | {"kind": "Deploymnet"}, "mistyped", "write kind: Deployment"),
         (web({MAPS: "true"}), "switch-for-names", f'configmap.{R}/auto: "true"'),
@@ -168,6 +178,10 @@ def test_what_works_gets_no_finding(lint):
         other("Namespace", {"rollcall/freeze": "true"}),
         other("Secret", {f"{R}/match": "true"}, stringData={f"{R}/atuo": VALUE}),
         other("ExternalSecret", {f"{R}/match": "true"}, "external-secrets.io/v1"),
+        web(AUTO | {"rollcall/deadline": "90s"}),
+        other("ConfigMap", UNDO | {"rollcall/undone": "{}", "rollcall/rejected-keys": "a"}),
+        other("Namespace", UNDO | {"rollcall/freeze": "2030-01-31T18:00:00Z"}),
+        other("Namespace", {"rollcall/freeze": "true", "rollcall/freeze-reason": "a sale"}),
         other("Config", {}),
         other("ReplicaSet", {}, "apps/v1"),
         other("Deployments", {}, "example.com/v1"),
@@ -175,6 +189,16 @@ def test_what_works_gets_no_finding(lint):
     ]
     ran = lint(yaml.safe_dump_all(good))
     assert (ran.code, ran.json["findings"], ran.json["objects"]) == (0, [], len(good))
+
+
+def test_every_annotation_in_the_source_is_known():
+    names = AnnotationNames()
+    files = [p for top in ("core", "handler", "exporter") for p in (ROOT / top).rglob("*.py")]
+    found = {key for p in files for key in re.findall(r'"(rollcall/[a-z-]+)"', p.read_text())}
+
+    unknown = found - vocabulary.terms(names).keys()
+    missing = [key for key in unknown if not vocabulary.is_written_by_a_tool(key, names)]
+    assert found and not missing, "add them to rollcall/lint/vocabulary.py"
 
 
 def test_the_projects_own_manifests_are_clean(rollcall):
