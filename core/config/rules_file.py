@@ -11,6 +11,7 @@ import yaml
 from core.base import selectors, values
 from core.base.errors import RollcallError, quoted
 from core.base.selectors import Selector
+from core.config import yaml_slips
 from core.config.rules import DEFAULT_ANNOTATION, WatchAction, WatchRule
 from core.kube import kinds
 
@@ -27,7 +28,7 @@ _ACTION = (
     ),
 )
 _COMMON_FIELDS = ("metadata.name", "metadata.namespace")
-# The API server refuses any other, and would do so only once the watch starts.
+# The API server refuses a selector on any other field, and would do so only once the watch starts.
 _MORE_FIELDS = {
     "Secret": ("type",),
     "Pod": (
@@ -37,7 +38,6 @@ _MORE_FIELDS = {
 }
 _FIELD_TERM = re.compile(r"\s*([\w.]+)\s*(==|!=|=)\s*+([\w.:/-]*)\s*", re.ASCII)
 _MOST_ITEMS = 1000
-_NO_BREAK_SPACE = "\u00a0".encode()
 
 T = TypeVar("T")
 
@@ -133,10 +133,8 @@ def parse(content: bytes, file: str) -> tuple[WatchRule, ...]:
         return tuple(map(_rule, first.fields(_TOP)["watchedResourceList"].items()))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = error.problem
-        before, found, _ = content.partition(_NO_BREAK_SPACE)
-        if found and (its_line := len((before + found).splitlines())) <= line:
-            problem = f"{problem}; line {its_line} has a no-break space, which YAML takes for text"
+        slip = yaml_slips.slip_in(yaml_slips.lines_near(error, content))
+        line, problem = slip or (line, error.problem)
         raise RollcallError(f"{file}:{line}: not valid YAML: {problem}") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise RollcallError(f"{file}: not valid YAML: {' '.join(str(error).split())}") from None

@@ -1,15 +1,14 @@
 """Reads manifests, keeping the line of each key. No error quotes the text, which may be secret."""
 
 import codecs
-import io
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NamedTuple
 
 import yaml
 
+from core.config import yaml_slips
 from core.kube.kinds import Json
 from rollcall.lint.budget import DEPTH, Budget, LimitError, UnreadableError
 
@@ -270,23 +269,13 @@ def _syntax_error(error: yaml.MarkedYAMLError, content: bytes) -> UnreadableErro
     start = error.context_mark.line + 1 if error.context_mark else line
     if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and has a limit too.
         return LimitError(line, _TOO_DEEP)
-    near = {number: _line(content, number) for number in (start, max(line - 1, 1), line)}
+    near = yaml_slips.lines_near(error, content)
     for number, text in near.items():
         if re.search(r"\{[{%]", text):
             return TemplateError(number)
-    if re.match(r" *\t", near[line]):
-        return UnreadableError(line, "it is indented with a tab, and YAML takes only spaces")
-    if near[line].startswith("```"):
-        return UnreadableError(line, "it has a Markdown fence (```); take that line out")
-    for number, text in near.items():
-        if "\xa0" in text:
-            return UnreadableError(number, "it has a no-break space; replace that with a plain one")
+    if slip := yaml_slips.slip_in(near):
+        return UnreadableError(*slip)
     cause = _QUOTED_INPUT.sub("", error.problem or "")
     if error.context and start != line:
         cause += f", {error.context} that starts on line {start}"
     return UnreadableError(line, f"it is not valid YAML: {cause}")
-
-
-def _line(content: bytes, number: int) -> str:
-    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace")
-    return next(islice(lines, number - 1, None), "")
