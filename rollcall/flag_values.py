@@ -10,7 +10,7 @@ from core.config.settings import FlapLimit
 from core.kube import kinds
 
 Texts = Sequence[str]
-"""One for each time that a flag was given."""
+"""The values of a flag, one for each time that it was given."""
 
 
 def text(given: Texts) -> str:
@@ -28,7 +28,7 @@ def unless_false(given: Texts) -> bool:
 
 
 def enabled(given: Texts) -> bool:
-    """Reloader's variables: anything but the word for yes is no."""
+    """Reloader takes any other word in its variables for "off", so none is an error here."""
     return given[-1].strip().lower() in ("enabled", "true", "t", "1")
 
 

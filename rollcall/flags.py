@@ -134,7 +134,7 @@ def remarks(texts: Given, settings: Settings) -> list[str]:
 
 
 def published(texts: Given) -> dict[str, str]:
-    """What lets `rollcall status` judge as this installation does."""
+    """The settings for the meta-info ConfigMap, from which `rollcall status` reads them."""
     public = {target: one for target, one in texts.items() if not _BY_TARGET[target].private}
     found = {PUBLISHED_FLAGS: json.dumps(public)}
     if path := _rules_path(texts):
@@ -162,8 +162,7 @@ def _watcher_rules(texts: Given, content: bytes | None) -> tuple[WatchRule, ...]
     path = _rules_path(texts)
     if path is None and content is None:
         return ()
-    from core.config import (
-        rules_file,  # YAML takes time and memory that most installations can save
-    )
+    # Importing YAML takes time and memory, and most installations have no rules.
+    from core.config import rules_file
 
     return rules_file.load(path) if path else rules_file.parse(content or b"", PUBLISHED_RULES)

@@ -129,7 +129,7 @@ eventing.knative.dev/broker/{{ include "rollcall.namespace" $root }}/{{ include 
 {{- end }}
 {{- end -}}
 
-{{/* The account that Eventing makes for the Trigger. It hashes a name that would be too long. */}}
+{{/* The account that Eventing makes for the Trigger. A name that is too long gets a hash from Eventing, so it is refused here. */}}
 {{- define "rollcall.triggerAccount" -}}
 {{- $name := printf "%s-oidc-eventing.knative.dev-trigger" (include "rollcall.fullname" .) -}}
 {{- if gt (len $name) 63 -}}

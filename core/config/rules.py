@@ -27,12 +27,12 @@ class WatchRule:
     labels: str
     fields: str
     fires_on: frozenset[str]
-    """Of `created`, `updated` and `deleted`."""
+    """Any of `created`, `updated` and `deleted`."""
     actions: tuple[WatchAction, ...]
 
     @cached_property
     def name(self) -> str:
-        """Stands in records, so it depends on what is selected and not on the rule's place."""
+        """Records store it, so it must survive a reordering of the file's rules."""
         selected = hashlib.sha256(f"{self.labels}\n{self.fields}".encode()).hexdigest()
         return f"{self.resource.plural}-{selected[:8]}"
 

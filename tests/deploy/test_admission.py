@@ -1,5 +1,7 @@
 """The API server takes every object under strict validation, and every pod as `restricted`."""
 
+import json
+
 import pytest
 
 from rollcall.local.controlplane import ApiError
@@ -9,27 +11,27 @@ from tests.support.cluster import ROOT
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
 
 
-def validate(cluster, objects):
-    assert objects
-    for item in objects:
+def validate(cluster, *releases):
+    """Most objects are the same in each release, and are sent once."""
+    assert all(releases)
+    for item in {json.dumps(item): item for objects in releases for item in objects}.values():
         if item["apiVersion"].split("/")[0].endswith(("knative.dev", "coreos.com")):
             plural = "eventpolicies" if item["kind"] == "EventPolicy" else None
             cluster.install_crd(item["apiVersion"], item["kind"], plural)
         cluster.apply(item, dryRun="All")
 
 
-@pytest.mark.parametrize("folder", ["knative", *(f"examples/knative/{name}" for name in EXAMPLES)])
-def test_a_kustomization_is_valid(cluster, folder):
+def test_the_kustomizations_are_valid(cluster):
     cluster.ensure_namespace("rollcall")
+    folders = ["knative", *(f"examples/knative/{name}" for name in EXAMPLES)]
 
-    validate(cluster, kustomize(ROOT / folder))
+    validate(cluster, *(kustomize(ROOT / folder) for folder in folders))
 
 
-@pytest.mark.parametrize("mode", [{}, STANDALONE], ids=["knative", "standalone"])
-def test_all_that_the_chart_can_make_is_valid(cluster, mode):
+def test_all_that_the_chart_can_make_is_valid(cluster):
     cluster.ensure_namespace("tools")
 
-    validate(cluster, template(EVERYTHING, mode, namespace="tools"))
+    validate(cluster, *(template(EVERYTHING, one, namespace="tools") for one in ({}, STANDALONE)))
 
 
 def test_every_pod_meets_the_restricted_profile(cluster, make_ns):

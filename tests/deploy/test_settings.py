@@ -48,7 +48,7 @@ def test_reloaders_values():
     switches = "autoReloadAll isArgoRollouts enableCSIIntegration reloadOnCreate reloadOnDelete "
     switches += "ignoreSecrets ignoreJobs ignoreCronJobs enableMetricsByNamespace"
     values = dict.fromkeys(switches.split(), True) | {
-        "reloadStrategy": "annotations",
+        "reloadStrategy": "restarted-at",
         "ignoreNamespaces": "kube-system,tools",
         "namespaceSelector": "env in (test,prod),team",
         "resourceLabelSelector": "reload=true",
@@ -72,7 +72,7 @@ def test_reloaders_values():
         resources_to_ignore=("secrets",),
         ignored_workload_types=("jobs", "cronjobs"),
         metrics_count_by_namespace=True,
-        reload_strategy="annotations",
+        reload_strategy="restarted-at",
         namespaces_to_ignore=("kube-system", "tools"),
         namespace_selector=found.namespace_selector,
         resource_label_selector=found.resource_label_selector,
@@ -138,12 +138,6 @@ def test_rollcalls_values():
 )
 def test_a_scope_includes_the_releases_namespace(values, namespaces):
     assert shared({"reloader": values}) == Settings(namespaces=namespaces)
-
-
-def test_the_strategy_that_reloader_lacks():
-    values = {"reloader": {"reloadStrategy": "restarted-at"}}
-
-    assert shared(values) == Settings(reload_strategy="restarted-at")
 
 
 def test_a_second_replica_switches_leader_election_on():

@@ -1,4 +1,4 @@
-"""Reloader's flags and variables in its own spelling, and the reference of all flags."""
+"""Reloader's flags and variables in its own spelling, and what --help says of all flags."""
 
 import os
 import re
