@@ -401,7 +401,7 @@ def _failure(
         return Cause(progress.detail, BY_UNKNOWN) if is_final else None
     if cause and cause.fails:
         return cause
-    if ended := causes.of_failed_pods(new_pods(written, ())):
+    if ended := causes.of_failed_pods(new_pods(written, case.facts.failed_pods())):
         return ended
     pods = new_pods(written, found)
     if has_given_up and not (progress.may_go_on and pods):

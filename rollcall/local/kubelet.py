@@ -64,6 +64,10 @@ class Kubelet:
         state = {"waiting": {"reason": "CrashLoopBackOff", "message": "its own words"}}
         self._set_status(pod, "Running", state, restartCount=2, lastState={"terminated": exited})
 
+    def fail_probe(self, pod: Json) -> None:
+        """Its containers keep running."""
+        self._set_status(pod, "Running", pod["status"]["containerStatuses"][0]["state"])
+
     def recover(self, pod: Json) -> None:
         self._set_status(pod, "Running", {"running": {"startedAt": self._now()}}, ready=True)
 

@@ -129,9 +129,9 @@ def test_it_succeeds_after_15_unbroken_seconds(found, since, succeeds_at):
 
 def test_the_deadline_runs_from_the_last_progress():
     subject = workload(ROLLING)
-    found = [pod(1, ready=5), pod(3000, container=NOT_READY)]
+    found = [pod(1, ready=3000), pod(3001, container=NOT_READY)]
 
-    still, late = (need(subject, rolled(subject), s, found).record.roll for s in (3599, 3600))
+    still, late = (need(subject, rolled(subject), s, found).record.roll for s in (3600, 3601))
 
     assert (still.outcome, late.outcome) == ("", "failed")
     assert late.cause.startswith("no progress for 600s: pod p")

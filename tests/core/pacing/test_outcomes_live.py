@@ -9,6 +9,7 @@ import pytest
 
 from core.model.pods import CLOCK_SLACK
 from tests.support import admission
+from tests.support.broker import Broker
 from tests.support.kubelet import Kubelet
 from tests.support.manifests import AUTO
 from tests.support.namespace import Namespace
@@ -99,7 +100,8 @@ def test_a_crash_fails_once_with_its_cause_and_a_fix_repairs_it(app, pair, kubel
 
     config.edit({"key": "crash"})
 
-    cause = ended(workload, "failed")["cause"]
+    cause, blame = map(ended(workload, "failed").get, ("cause", "blame"))
+    assert blame == "content"
     (pod,) = [pod for pod in workload.pods() if pod["metadata"]["name"] in cause]
     assert cause.endswith("container app: CrashLoopBackOff, exit code 1, 2 restarts")
     wait_for(lambda: results(receiver, workload) == ["rolled", "rollout-failed"])
@@ -118,6 +120,180 @@ def test_a_crash_fails_once_with_its_cause_and_a_fix_repairs_it(app, pair, kubel
     wait_for(lambda: len(said(receiver, "/chat", workload)) == 2)
     told = (events, workload.record, pair.log, [r.body for r in receiver.requests])
     assert "its own words" not in str(told)
+
+
+def blocked(workload, words):
+    """Waits for the cause in the open roll, and for its one Event."""
+    wait_for(
+        lambda: words in workload.record.get("roll", {}).get("cause", ""), lambda: workload.record
+    )
+    assert "outcome" not in workload.record["roll"]
+    (event,) = wait_for(lambda: workload.events(reason="RolloutBlocked"))
+    assert words in event["message"]
+
+
+def forbid_evictions(workload):
+    spec = {"minAvailable": 9, "selector": {"matchLabels": {"app": workload.name}}}
+    manifest = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "spec": spec}
+    budget = workload.ns.create(manifest | {"metadata": {"name": workload.name}})
+    wait_for(lambda: budget.get()["status"].get("expectedPods"))
+    return budget
+
+
+def test_a_quota_is_named_and_its_failure_is_the_cluster_s(ns, app):
+    config, workload = app()
+    storage = {"ephemeral-storage": "1Gi"}
+    container = {"name": "app", "resources": {"requests": storage}}
+    workload.patch({"spec": {"template": {"spec": {"containers": [container]}}}}, type="strategic")
+    ns.kubectl("rollout", "status", f"deployment/{workload.name}")
+    full = {"requests.ephemeral-storage": "1Gi"}
+    manifest = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "disk"}}
+    quota = ns.create(manifest | {"spec": {"hard": full}})
+    status = ns.cluster.path("ResourceQuota", "disk", ns.name) + "/status"
+    ns.cluster.request("PATCH", status, {"status": {"hard": full, "used": full}})
+
+    config.edit({"key": "2"})
+
+    blocked(workload, "the quota disk refuses its new pods")
+    workload.annotate({"rollcall/deadline": "1s"})
+    assert ended(workload, "failed")["blame"] == "cluster"
+    quota.delete()
+    assert "blame" not in ended(workload, "succeeded")
+
+
+def test_pods_that_keep_being_evicted_fail_the_roll(app, kubelet):
+    config, workload = app()
+    config.edit({"key": "hang"})
+
+    def hanging():
+        pairs = zip(pods := workload.pods(), map(kubelet.started_with.get, uids(pods)), strict=True)
+        return [p for p, had in pairs if "hang" in str(had) and p["status"]["phase"] == "Running"]
+
+    for _ in range(3):
+        kubelet.finish(wait_for(hanging)[0], "Failed")
+
+    assert ended(workload, "failed")["cause"].endswith("as have 2 more")
+
+
+def uids(pods):
+    return [pod["metadata"]["uid"] for pod in pods]
+
+
+def test_a_stateful_set_has_the_deadline_that_it_asks_for(app, kubelet):
+    config, workload = app("StatefulSet", {"rollcall/deadline": "2s"})
+
+    config.edit({"key": "hang"})
+
+    assert "no progress for 2s: pod" in ended(workload, "failed")["cause"]
+
+
+def test_a_budget_that_keeps_a_broken_pod_is_named(app, kubelet):
+    config, workload = app("StatefulSet")
+    budget = forbid_evictions(workload)
+    config.edit({"key": "crash"})
+    ended(workload, "failed")
+
+    config.edit({"key": "fixed"})
+
+    blocked(workload, f"a disruption budget does not allow evicting pod {workload.name}-0")
+    budget.delete()
+    ended(workload, "succeeded")
+
+
+def test_a_pod_that_fails_a_probe_while_the_roll_waits_for_another_stays(app, pair, kubelet):
+    config, workload = app("StatefulSet", replicas=2)
+    config.edit({"key": "2"})
+    ended(workload, "succeeded")
+    config.edit({"key": "hang"})
+    wait_for(lambda: kubelet.running(workload, config) == ["2", "hang"])
+    first = workload.pods()[0]
+
+    kubelet.fail_probe(first)
+
+    workload.annotate({"rollcall/deadline": "1s"})
+    ended(workload, "failed")
+    pair.barrier(kinds=["configmap"])
+    assert uids(workload.pods())[0] == first["metadata"]["uid"]
+
+
+def test_evictions_name_a_budget_and_pass_a_pod_that_stays_terminating(app, kubelet):
+    config, workload = app(annotations={"rollcall/action": "evict"}, replicas=2)
+    budget = forbid_evictions(workload)
+    lost = workload.pods()[0]
+    kubelet.is_held = lambda pod: uids([pod]) == uids([lost])
+    try:
+        config.edit({"key": "2"})
+        blocked(workload, "a disruption budget does not allow evicting pod")
+
+        budget.delete()
+
+        wait_for(lambda: sorted(map(str, kubelet.running(workload, config))) == ["1", "2", "2"])
+    finally:
+        kubelet.release()
+    ended(workload, "succeeded")
+
+
+def test_a_waiting_consumer_whose_new_pod_crashes_is_harmed(ns, app, waiting):
+    config, workload = app(annotations=FROZEN)
+    config.edit({"key": "crash"})
+    waiting(workload, "freeze")
+
+    ns.cluster.delete("Pod", workload.pods()[0]["metadata"]["name"], ns.name)
+
+    assert "CrashLoopBackOff" in wait_for(lambda: workload.record["pending"].get("harm"))
+    wait_for(lambda: workload.events(reason="ConsumerHarmed"))
+
+
+def test_a_workload_that_crashed_before_the_change_does_not_blame_it(app, kubelet):
+    config, workload = app()
+    kubelet.crash(workload.pods()[0])
+    wait_for(lambda: not workload.get()["status"].get("availableReplicas"))
+
+    config.edit({"key": "crash"})
+
+    assert ended(workload, "failed")["blame"] == "other"
+
+
+def test_a_pod_that_writes_its_own_source_comes_to_rest(app, kubelet, waiting):
+    config, workload = app()
+    for state in range(5):
+        # Each pod saves its state while it starts, and so before it is Ready.
+        config.edit({"key": "hang", "state": str(state)})
+        if state < 4:
+            wait_for(lambda n=state: str(n) in kubelet.running(workload, config, "state"))
+
+    assert f"the key state of configmap/{config.name}" in waiting(workload, "loop")["detail"]
+    assert (
+        "rollcall/ignore-keys"
+        in wait_for(lambda: workload.events(reason="ReloadHeld"))[0]["message"]
+    )
+    assert workload.rolls == 4
+
+    config.edit({"key": "2"})
+
+    workload.wait_rolls(5)
+
+
+@pytest.mark.parametrize("kind", ["Job", "CronJob"])
+def test_a_run_that_fails_fails_its_roll(ns, pair, kubelet, kind):
+    config = ns.configmap()
+    workload = ns.workload(kind, uses=[config], annotations=AUTO)
+    workload.wait_recorded()
+
+    config.edit({"key": "2"})
+
+    def new_pods():
+        contents = kubelet.started_with.copy().items()
+        new = {uid for uid, had in contents if had.get(f"configmap/{config.name}") == {"key": "2"}}
+        return [pod for pod in ns.list("Pod") if uids([pod])[0] in new]
+
+    (pod,) = wait_for(new_pods)
+    assert "outcome" not in wait_for(lambda: workload.record.get("roll"))
+    job = pod["metadata"]["ownerReferences"][0]["name"]
+    ns.cluster.patch("Job", job, {"spec": {"backoffLimit": 0}}, ns.name)
+    with kubelet.working:
+        kubelet.finish(pod, "Failed")
+    assert ended(workload, "failed")["cause"] == f"job/{job}: the Job failed (BackoffLimitExceeded)"
 
 
 def test_a_later_bad_deploy_is_not_our_failure(app, pair, kubelet):
@@ -169,7 +345,7 @@ def test_so_it_is_when_an_autoscaler_writes_straight_after_the_roll(launch, clus
             assert ended(workload, "succeeded")["pods"] == 2
 
 
-def test_so_it_is_when_the_second_patch_never_gets_through(launch, cluster):
+def test_so_it_is_when_the_second_patch_fails_and_a_broker_loses_the_next_event(launch, cluster):
     ns = Namespace(cluster)
     config = ns.configmap()
     workload = ns.deployment(uses=[config], annotations=AUTO, replicas=1)
@@ -179,16 +355,19 @@ def test_so_it_is_when_the_second_patch_never_gets_through(launch, cluster):
 
     with closing(Proxy(cluster)) as proxy, closing(Kubelet(ns)):
         handler = launch.handler(ns, QUICK, server=proxy.url, in_pod=True)
-        launch.exporter(ns, QUICK, sink=handler, in_pod=True)
-        workload.wait_recorded()
-        proxy.rule = refuse_once_rolled
-        with admission.stamping(ns, value="the same each time"):
-            config.edit()
-            handler.wait_log("action=rolled")
-            workload.patch({"spec": {"replicas": 2}})
-            proxy.rule = None
+        with closing(Broker([handler], loss=0, repeat=0, delay=0)) as broker:
+            launch.exporter(ns, QUICK, sink=broker.url, in_pod=True)
+            workload.wait_recorded()
+            proxy.rule = refuse_once_rolled
+            with admission.stamping(ns, value="the same each time"):
+                config.edit({"key": "crash"})
+                handler.wait_log("action=rolled")
+                broker.loss = 1
+                workload.patch({"spec": {"replicas": 2}})
+                wait_for(lambda: broker.counts["lost"])
+                proxy.rule, broker.loss = None, 0
 
-            assert ended(workload, "succeeded")["pods"] == 2
+                assert ended(workload, "failed")["blame"] == "content"
 
 
 def test_going_back_mid_rollout_does_not_revive_a_pod_that_has_other_content(app, kubelet):
