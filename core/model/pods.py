@@ -13,12 +13,11 @@ from dataclasses import dataclass, field
 from core.base import values
 from core.kube import kinds
 from core.kube.kinds import Json, dig, objects_in, strings_in
+from core.model.record import CLOCK_SLACK as CLOCK_SLACK
 from core.model.sources import short_uid
 from core.model.troubles import Sort, Trouble, containers_of, restarts_of, trouble_of
 from core.model.workload import Workload
 
-CLOCK_SLACK = 10.0
-"""Covers clocks that disagree, and a kubelet whose copy of a source lags behind."""
 HASH_LABELS = ("pod-template-hash", "rollouts-pod-template-hash")
 
 _STEPS = ("PodReadyToStartContainers", "Initialized")
@@ -37,6 +36,8 @@ class Pod:
     """When a container last started, init containers included. `created` if none has."""
     first_started_at: float = 0.0
     """When the first one did. Where restarts have hidden that, the earliest that it can be."""
+    starts: tuple[float, ...] = ()
+    """The last start of each container that has had one."""
     has_started: bool = False
     ready: bool = False
     ready_changed: float = 0.0
@@ -93,6 +94,7 @@ def project(found: Json) -> Pod:
         created=created,
         started_at=max(starts, default=created),
         first_started_at=scheduled if has_hidden_starts else min(starts, default=created),
+        starts=tuple(server_time(max(own)) for own in map(_starts, containers) if own),
         has_started=bool(starts) or has_hidden_starts,
         ready=ready,
         ready_changed=server_time(values.timestamp(readiness.get("lastTransitionTime"))),

@@ -8,8 +8,8 @@ Kubernetes would have it.
 from collections.abc import Callable, Collection, Sequence
 
 from core.kube.kinds import dig
-from core.model.pods import CLOCK_SLACK, Pod
-from core.model.record import Record, Roll
+from core.model.pods import Pod
+from core.model.record import CLOCK_SLACK, Record, Roll
 from core.model.troubles import Sort
 from core.model.workload import Workload
 from core.pacing import holds, outcomes
@@ -57,7 +57,7 @@ def stuck_pods(
     now: float,
 ) -> list[Pod]:
     """`rolled_revisions` names the ControllerRevisions that Rollcall's rolls made."""
-    roll, new = written.roll, outcomes.new_pods(written, pods)
+    roll, new = written.roll, outcomes.pods_of_roll(workload, written, pods)
     if roll is None:
         return []
     is_overdue = now >= roll.at + workload.progress.deadline_seconds

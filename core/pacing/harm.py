@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from core.config.settings import Settings
-from core.model.pods import CLOCK_SLACK, Pod
-from core.model.record import BY_CONTENT, BY_OTHER, BY_UNKNOWN, Pending
+from core.model.pods import Pod
+from core.model.record import BY_CONTENT, BY_OTHER, BY_UNKNOWN, CLOCK_SLACK, Pending
 from core.model.troubles import Sort
 from core.model.workload import Workload
 from core.pacing import causes
@@ -23,8 +23,7 @@ _STARTING_FOR = 60
 
 def changed_at(pending: Pending, settings: Settings) -> float:
     """When the first of its changes was made, as near as the record tells."""
-    bounds = (before.not_before for before in pending.before.values())
-    return min(bounds, default=pending.since - settings.quiet_period)
+    return pending.not_before or pending.since - settings.quiet_period
 
 
 def doubt_in(workload: Workload, pods: Sequence[Pod], changed: float, now: float) -> str:

@@ -10,9 +10,7 @@ from collections.abc import Sequence
 
 from core.model.pods import Pod
 from core.model.record import Pending, Roll
-from core.pacing.holds import Hold
-
-LOOP = "loop"
+from core.pacing.holds import LOOP, Hold
 
 _ROLLS = 4
 _FIRST_WAIT = 300

@@ -18,10 +18,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from core.config.settings import Settings
-from core.following.markers import value_in
 from core.kube import kinds
 from core.model import record
-from core.model.pods import CLOCK_SLACK, Pod
+from core.model.pods import Pod
 from core.model.progress import DEGRADED
 from core.model.record import BY_CLUSTER, BY_CONTENT, BY_OTHER, BY_UNKNOWN, Pending, Record, Roll
 from core.model.troubles import Sort
@@ -29,6 +28,8 @@ from core.model.workload import Workload, WorkloadKey, run_name
 from core.pacing import causes, harm, looks, loops
 from core.pacing.causes import Cause
 from core.pacing.facts import UNKNOWN, Facts, Unknown, Watched
+from core.pacing.last_roll import is_of_roll
+from core.pacing.last_roll import own_roll as own_roll
 
 # The handler works out again the moment for which the exporter woke it.
 _ROUNDING = 0.01
@@ -44,16 +45,6 @@ class Judgement(NamedTuple):
     """When it will have been healthy for long enough."""
     look_at: float | None = None
     """When to look at its pods next."""
-
-
-def own_roll(workload: Workload, written: Record | None) -> Roll | None:
-    """The last roll, unless someone else's pod template has replaced its own."""
-    roll = written.roll if written else None
-    if roll is None or roll.outcome == record.SUPERSEDED:
-        return None
-    is_own = roll.template == workload.template or roll.generation == workload.generation > 0
-    # Nobody can change a Job's template, and its replacement has labels of its own there.
-    return roll if is_own or workload.kind == kinds.JOB else None
 
 
 def has_failed(workload: Workload, written: Record | None) -> bool:
@@ -98,6 +89,7 @@ def begun(workload: Workload, old: Record, roll: Roll, settings: Settings) -> Ro
         doubt=doubt_of(workload, old),
         interrupts=old.roll is not None and old.roll.outcome != record.SUCCEEDED,
         loops=old.pending.loops if old.pending else 0,
+        pods=workload.progress.wanted,
     )
     if not workload.progress.wanted:  # There is no pod to wait for.
         return replace(roll, outcome=record.SUCCEEDED, ended=roll.at)
@@ -114,21 +106,14 @@ def passes_at(roll: Roll, settings: Settings) -> float:
     return max(roll.ended, calm_at) + roll.bake
 
 
+def pods_of_roll(workload: Workload, written: Record, pods: Sequence[Pod]) -> list[Pod]:
+    """Those that the last roll made, and that are not Terminating."""
+    return [pod for pod in pods if not pod.deleting and is_of_roll(workload, written, pod)]
+
+
 def new_pods(written: Record, pods: Sequence[Pod]) -> list[Pod]:
-    """Those that the last roll made."""
-    roll = written.roll
-    if roll is None:
-        return []
-    # A deploy's pods are there before Rollcall finds that it carries a change.
-    began = min(roll.at, roll.noticed) if roll.carried else roll.at
-    return [
-        pod
-        for pod in pods
-        if not pod.deleting
-        and pod.created >= began - CLOCK_SLACK
-        and pod.uid not in written.evicting
-        and (not roll.marker or value_in(pod.object, roll.marker) == roll.marked)
-    ]
+    since = written.roll.at - record.CLOCK_SLACK if written.roll else math.inf
+    return [pod for pod in pods if not pod.deleting and pod.created >= since]
 
 
 def cause_in(pods: Sequence[Pod]) -> str:
@@ -142,11 +127,11 @@ def cause_of(workload: Workload, written: Record, pods: Sequence[Pod], now: floa
     roll = own_roll(workload, written)
     if roll is None:
         return causes.cause_of(workload, pods, now)
-    judged = new_pods(written, pods)
+    judged = pods_of_roll(workload, written, pods)
     # An old pod that restarts gets the new content too, and keeps a StatefulSet from rolling.
     if not (roll.doubt or roll.repairs or roll.interrupts or any(pod.ready for pod in judged)):
         old = [pod for pod in pods if pod not in judged]
-        judged += harm.exposed(old, roll.noticed - CLOCK_SLACK)
+        judged += harm.exposed(old, roll.noticed - record.CLOCK_SLACK)
     cause = causes.cause_of(workload, pods, now, judged, roll.at)
     is_refused = any(_is_refused(written, roll, pod) for pod in pods)
     if is_refused and not (workload.progress.refusal or (cause and cause.fails)):
@@ -235,7 +220,7 @@ def _just_noticed(case: _Case, written: Record, pending: Pending) -> Pending:
     if roll and loops.may_be_own_doing(roll, pending):
         if (pods := case.facts.pods()) is UNKNOWN:
             return pending
-        count = loops.count(roll, pending, new_pods(written, pods))
+        count = loops.count(roll, pending, pods_of_roll(case.workload, written, pods))
     pending = replace(pending, loops=count)
     is_ailing = not progress.is_available or (progress.is_observed and not progress.healthy)
     if pending.since == case.now and is_ailing and (pods := case.facts.pods()) is not UNKNOWN:
@@ -289,18 +274,54 @@ def _judge_roll(case: _Case, written: Record) -> Judgement:
         return Judgement(written)
     is_early = not case.is_past(roll.at + looks.scaled(looks.FIRST, case.settings))
     found = UNKNOWN if is_early else case.facts.pods()
-    pods = [] if found is UNKNOWN else new_pods(written, found)
+    pods = [] if found is UNKNOWN else pods_of_roll(case.workload, written, found)
     is_healthy = is_healthy and all(pod.ready for pod in pods)
     if roll.outcome == record.SUCCEEDED:
         return _judge_bake(case, written, roll, found, is_healthy)
-    if not is_healthy:
+    # An autoscaler may add pods so often that the workload as a whole is never healthy for long.
+    is_scaled = 0 < roll.pods != progress.wanted
+    if is_scaled and found is not UNKNOWN and _is_done_but_for_scaling(case, written, roll, found):
+        count = sum(pod.ready for pod in pods)
+    elif not is_healthy:
         return _judge_unhealthy(case, written, roll, found, lasting)
-    if not case.is_past(succeeds_at := case.healthy_at(roll.at, pods)):
-        return Judgement(written, succeeds_at)
-    # A Knative Revision can be Ready with no pod, which proves nothing.
-    count = 0 if workload.kind == kinds.KNATIVE_SERVICE and not pods else progress.wanted
+    elif not case.is_past(succeeds_at := case.healthy_at(roll.at, pods)):
+        return Judgement(written, succeeds_at, case.next_look(roll.at) if is_scaled else None)
+    else:
+        # A Knative Revision can be Ready with no pod, which proves nothing.
+        count = 0 if workload.kind == kinds.KNATIVE_SERVICE and not pods else progress.wanted
     written = _ended(replace(written, roll=replace(roll, pods=count)), record.SUCCEEDED, case.now)
     return _judge_bake(case, written, written.roll or roll, found, is_healthy)
+
+
+def _is_done_but_for_scaling(
+    case: _Case, written: Record, roll: Roll, found: Sequence[Pod]
+) -> bool:
+    progress, pods = case.workload.progress, pods_of_roll(case.workload, written, found)
+    if (
+        written.evicting
+        or progress.needs_a_person
+        or len(pods) < sum(not p.deleting for p in found)
+    ):
+        return False
+    period = case.settings.healthy_period + progress.min_ready
+    steady = [
+        p for p in pods if p.ready and case.is_past(max(p.ready_changed, p.started_at) + period)
+    ]
+    return bool(steady) and _are_rest_added(case.workload, roll, pods, steady)
+
+
+def _are_rest_added(
+    workload: Workload, roll: Roll, pods: Sequence[Pod], proven: Sequence[Pod]
+) -> bool:
+    """Whether enough pods are `proven`, and nothing is wrong with the others but their age."""
+    are_starting = all(
+        not pod.restarts
+        and (pod.ready or (pod.was_never_ready and pod.trouble.sort <= Sort.UNREADY))
+        for pod in pods
+        if pod not in proven
+    )
+    has_enough = len(proven) >= min(roll.pods, workload.progress.wanted)
+    return are_starting and has_enough and workload.progress.phase != "failed"
 
 
 def _worth_looking_for(workload: Workload, roll: Roll) -> float:
@@ -322,12 +343,14 @@ def _judge_bake(
     if not (roll.pods and is_baking(written)):
         return Judgement(_with_stage(written, ""))
     if found is not UNKNOWN:
-        pods = new_pods(written, found)
-        disturbed_at = max(_disturbances(roll, pods), default=0) if pods else case.watched.since
+        pods = pods_of_roll(case.workload, written, found)
+        moments = _disturbances(pods, roll.ended - case.settings.healthy_period)
+        disturbed_at = max(moments, default=0) if pods else case.watched.since
         if disturbed_at > roll.ended and disturbed_at >= roll.disturbed_at + 1:
             roll = replace(roll, disturbed_at=round(disturbed_at, 3))
             written = replace(written, roll=roll)
-        is_healthy = is_healthy or _is_only_scaling(case.workload, roll, pods)
+        ready = [pod for pod in pods if pod.ready]
+        is_healthy = is_healthy or _are_rest_added(case.workload, roll, pods, ready)
     over_at = passes_at(roll, case.settings)
     if is_healthy and case.is_past(over_at):
         return Judgement(_with_stage(written, record.PASSED))
@@ -338,26 +361,13 @@ def _judge_bake(
     return judged._replace(look_at=_first(judged.look_at, at_end))
 
 
-def _disturbances(roll: Roll, pods: Sequence[Pod]) -> list[float]:
+def _disturbances(pods: Sequence[Pod], added_after: float) -> list[float]:
     """An added pod disturbs nothing by starting, or by turning Ready."""
     moments = [pod.started_at for pod in pods if pod.restarts]
     for pod in pods:
-        was_ready = pod.created <= roll.ended or not (pod.ready or pod.was_never_ready)
+        was_ready = pod.created <= added_after or not (pod.ready or pod.was_never_ready)
         moments += [pod.ready_changed] if was_ready or pod.restarts else []
     return moments
-
-
-def _is_only_scaling(workload: Workload, roll: Roll, pods: Sequence[Pod]) -> bool:
-    unready = [pod for pod in pods if not pod.ready]
-    are_added = all(
-        pod.created > roll.ended
-        and pod.was_never_ready
-        and not pod.restarts
-        and pod.trouble.sort <= Sort.UNREADY
-        for pod in unready
-    )
-    has_enough = len(pods) - len(unready) >= min(roll.pods, workload.progress.wanted)
-    return are_added and has_enough and workload.progress.phase != "failed"
 
 
 def _with_stage(written: Record, stage: str) -> Record:
@@ -401,9 +411,11 @@ def _failure(
         return Cause(progress.detail, BY_UNKNOWN) if is_final else None
     if cause and cause.fails:
         return cause
-    if ended := causes.of_failed_pods(new_pods(written, case.facts.failed_pods())):
+    if ended := causes.of_failed_pods(
+        pods_of_roll(case.workload, written, case.facts.failed_pods())
+    ):
         return ended
-    pods = new_pods(written, found)
+    pods = pods_of_roll(case.workload, written, found)
     if has_given_up and not (progress.may_go_on and pods):
         text = f"{cause.text}; {progress.detail}" if cause else progress.detail
     elif _is_past_deadline(case, written, roll, pods, cause):

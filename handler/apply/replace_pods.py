@@ -37,7 +37,8 @@ def replace_pods(
         victim, said = evictions.next_victim(pods, written.evicting, workload.progress.wanted, now)
         why = victim and _evict(api, victim)
         decision = dataclasses.replace(decision, reason=f"{decision.reason}; {why or said}")
-        ready_at = max((p.ready_changed for p in outcomes.new_pods(written, pods)), default=0)
+        new = outcomes.pods_of_roll(workload, written, pods)
+        ready_at = max((pod.ready_changed for pod in new), default=0)
         refusals = {victim: why} if victim and why and now > ready_at + _BUDGET_LAG else {}
     else:
         stuck = evictions.stuck_pods(workload, written, pods, lookups.rolled_revisions, now)

@@ -1,4 +1,4 @@
-"""What pods and status show of a roll, and of what is still owed. No control plane."""
+"""What pods and status show of a roll. No control plane."""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ from core.base import values
 from core.config.settings import Settings
 from core.kube import kinds
 from core.model import pods, record
-from core.model.record import Before, Entry, Pending, Roll
+from core.model.record import Entry, Roll
 from core.model.workload import project
 from core.pacing.facts import UNKNOWN, Watched
 from core.pacing.needs import need_of
@@ -192,30 +192,3 @@ def test_a_place_under_the_cap_is_for_our_own_rollout():
     assert rollout_deadline(theirs, rolled(rolling)) is None
     assert rollout_deadline(done, rolled(done)) is None
     assert rollout_deadline(done, rolled(done), until_succeeded=True) > AT + 600
-
-
-def started(at):
-    return {"lastState": {"terminated": {"startedAt": values.rfc3339(AT + at)}}}
-
-
-@pytest.mark.parametrize(
-    ("found", "is_back", "is_owed"),
-    [
-        pytest.param([pod(11, 12), pod(30, 31)], False, False, id="all created since"),
-        pytest.param([pod(10, 12), pod(30, 31)], False, True, id="one created too soon"),
-        pytest.param([pod(-99, 1, started(30))], False, True, id="only restarted"),
-        pytest.param([], False, True, id="no pods"),
-        pytest.param([pod(-99, 1, started(-13))], True, False, id="back, and never had it"),
-        pytest.param([pod(-99, 1, started(-11))], True, True, id="back, started just before"),
-        pytest.param([pod(-99, 1, init=started(5))], True, True, id="back, an init container ran"),
-        pytest.param([], True, True, id="back, no pods"),
-    ],
-)
-def test_what_a_deferred_roll_still_owes(found, is_back, is_owed):
-    subject = workload(DONE, annotations={"rollcall/freeze": "true"})
-    pending = Pending({SOURCE: "updated"}, AT, AT, before={SOURCE: Before("sha256:old", AT - 2)})
-    entry = Entry("3", "sha256:old" if is_back else "sha256:new")
-    written = replace(record.blank("uid"), sources={SOURCE: entry}, pending=pending)
-
-    assert bool(need(subject, written, 60, found).record.pending) == is_owed
-    assert need(subject, written, 60, UNKNOWN).record.pending

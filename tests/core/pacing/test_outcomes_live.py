@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from core.model.pods import CLOCK_SLACK
+from core.model.record import CLOCK_SLACK
 from tests.support import admission
 from tests.support.broker import Broker
 from tests.support.kubelet import Kubelet
@@ -279,6 +279,7 @@ def test_a_run_that_fails_fails_its_roll(ns, pair, kubelet, kind):
     config = ns.configmap()
     workload = ns.workload(kind, uses=[config], annotations=AUTO)
     workload.wait_recorded()
+    wait_for(lambda: kind == "CronJob" or kubelet.running(workload, config) == ["initial"])
 
     config.edit({"key": "2"})
 

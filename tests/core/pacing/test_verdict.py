@@ -376,6 +376,24 @@ def test_what_starts_a_bake_again(found, status, passes_at):
     assert (exporter.due_at or exporter.look_at) == AT + passes_at
 
 
+@pytest.mark.parametrize(
+    ("found", "outcome"),
+    [
+        pytest.param([FIRST, pod(created=12, ready=14)], "succeeded", id="one was added"),
+        pytest.param([FIRST, pod(running(19), created=18)], "succeeded", id="one is being added"),
+        pytest.param([FIRST, pod(running(19, 1), created=18)], "", id="that one has restarted"),
+        pytest.param([FIRST, OLD], "", id="an old one is left"),
+        pytest.param([pod(ready=9), pod(created=12, ready=14)], "", id="none has been Ready long"),
+    ],
+)
+def test_scaling_does_not_keep_a_roll_from_succeeding(found, outcome):
+    subject, seen = workload(DOWN, replicas=2), Watched(False, AT + 18)
+
+    assert (
+        judge(subject, rolled(subject, pods=1), 20, found, seen=seen).record.roll.outcome == outcome
+    )
+
+
 def knative(status, message=""):
     ready = {"type": "Ready", "status": status, "reason": "RevisionFailed", "message": message}
     return workload({"conditions": [ready]}, kinds.KNATIVE_SERVICE)
