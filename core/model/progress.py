@@ -55,6 +55,8 @@ class Progress(NamedTuple):
     refusal: str = ""
     """Why its controller cannot create a pod."""
     min_ready: int = 0
+    goes_down: bool = False
+    """A rollout stops all its old pods before a new one is Ready."""
 
     @property
     def needs_a_person(self) -> bool:
@@ -86,8 +88,18 @@ def progress_of(kind: Kind, found: Json) -> Progress:
             deadline_seconds=deadline or _DEFAULT_DEADLINE,
             wanted=desired_pods(found),
             min_ready=_number(found, "spec", "minReadySeconds"),
+            goes_down=_goes_down(kind, found),
         )
     )
+
+
+def _goes_down(kind: Kind, found: Json) -> bool:
+    strategy = dig(found, "spec", "strategy") or dig(found, "spec", "updateStrategy")
+    wanted, limits = desired_pods(found), dig(strategy, "rollingUpdate")
+    if dig(strategy, "type") == "Recreate" or dig(limits, "maxUnavailable") == "100%":
+        return True
+    replaces_in_place = kind in (kinds.STATEFUL_SET, kinds.DAEMON_SET)
+    return 0 < wanted <= _number(limits, "maxUnavailable", default=int(replaces_in_place))
 
 
 def desired_pods(found: Json) -> int:

@@ -5,6 +5,7 @@ from core.kube.kinds import Json
 from core.model import record
 from core.model.record import Roll
 from core.model.workload import WorkloadKey
+from core.pacing import halts
 from handler.plan.decision import Halted
 
 # `result.failed` is taken: it says that the handler could not act.
@@ -24,10 +25,12 @@ def failure_message(key: WorkloadKey, roll: Roll) -> str:
 
 
 def halt_message(halted: Halted) -> str:
-    ref, halt = halted.source, halted.halt
+    """It becomes an Event on the source, so it names only a workload of that namespace."""
+    ref = halted.source
+    broken = halts.culprit(halts.seen_from(ref.namespace, halted.halt))
     return (
         f"The change of {ref.kind}/{ref.name} in {ref.namespace} is halted, since it broke "
-        f"{halt.workload}: {halt.cause}. No other workload restarts for it. Correct or undo the "
+        f"{broken}. No other workload restarts for it. Correct or undo the "
         f"change, or let it go on with `rollcall resume {ref.kind}/{ref.name} -n {ref.namespace}`"
     )
 
