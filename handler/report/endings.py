@@ -15,13 +15,20 @@ RESULT_TYPES = {
     record.SUPERSEDED: "superseded",
 }
 
+_WHOSE_DOING = {
+    record.BY_CLUSTER: ". The cause is in the cluster, not in the change",
+    record.BY_OTHER: ". It was broken before this change",
+}
+
 
 def is_first_failure(roll: Roll) -> bool:
     return roll.outcome == record.FAILED and roll.failures == 1
 
 
 def failure_message(key: WorkloadKey, roll: Roll) -> str:
-    return f"The restart of {key} for {', '.join(roll.sources)} failed: {roll.cause}"
+    what = "deploy" if roll.carried else "restart"
+    cause = roll.cause + _WHOSE_DOING.get(roll.blame, "")
+    return f"The {what} of {key} for {', '.join(roll.sources)} failed: {cause}"
 
 
 def halt_message(halted: Halted) -> str:
@@ -43,5 +50,6 @@ def roll_report(roll: Roll) -> Json:
         "ended": roll.ended and values.rfc3339(roll.ended),
         "sources": list(roll.sources),
         "cause": roll.cause,
+        "blame": roll.blame,
     }
     return {name: value for name, value in found.items() if value}
