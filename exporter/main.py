@@ -79,7 +79,8 @@ def run(
         ready.set()
         scope = ",".join(settings.namespaces) or "all"
         log.info("watching", extra=fields(namespaces=scope, port=listener.getsockname()[1]))
-        stop.wait()
+        while not stop.wait(1):
+            sender.delivery.publish(is_leader())
         log.info("stopping")
     finally:
         shared.close()

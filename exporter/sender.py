@@ -18,6 +18,7 @@ from core.cloudevents.sink import Sink
 from core.kube.api import Api
 from core.model import key_secret
 from core.model.digests import Key
+from exporter.delivery import Delivery
 from exporter.queue.shared import SharedState
 from exporter.queue.workqueue import Announcement
 
@@ -68,6 +69,7 @@ class Sender:
     def __init__(self, api: Api, shared: SharedState, sink: Sink) -> None:
         self._shared, self._sink = shared, sink
         self._key = SigningKey(api, self._note_key)
+        self.delivery = Delivery(api, shared.settings)
 
     def prepare(self) -> None:
         """Tells the queue, before it makes the first event, whether events will be signed."""
@@ -95,6 +97,7 @@ class Sender:
             log.warning("event not delivered, will be sent again: %s", answer.cause, extra=about)
         if announcement.is_repeat and self._refuses_everything(event, answer):
             answer = answer._replace(status=0)
+        self.delivery.note(answer)
         shared.answered(announcement, answer)
         if key is None:
             self._key.get(_KEY_SECONDS)
