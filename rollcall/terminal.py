@@ -25,6 +25,11 @@ namespace_option = click.option(
 output_option = click.option(
     "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Text by default."
 )
+followers_only_option = click.option(
+    "--followers-only",
+    is_flag=True,
+    help="Leave out pods that use a source but follow nothing.",
+)
 
 
 def coloured(word: str) -> str:

@@ -219,7 +219,7 @@ class Roll(msgspec.Struct, frozen=True, omit_defaults=True):
     cause: str = ""
     failures: _Count = 0
     pods: _Count = 0
-    """How many it succeeded with."""
+    """How many it began with, and then how many it succeeded with."""
     bake: _Time = 0
     repairs: bool = False
     """The roll before it had failed."""

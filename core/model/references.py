@@ -40,6 +40,19 @@ def uses_of(pod_spec: Any) -> Uses:
     return found
 
 
+def fixed_uses_of(pod_spec: Any) -> Uses:
+    """Those through a variable or a `subPath`, which a running container never sees change."""
+
+    def fixed(container: Json) -> Json:
+        mounts = objects_in(container, "volumeMounts")
+        kept = [mount for mount in mounts if mount.get("subPath") or mount.get("subPathExpr")]
+        return container | {"volumeMounts": kept}
+
+    lists = {n: list(map(fixed, objects_in(pod_spec, n))) for n in ("containers", "initContainers")}
+    uses = uses_of({"volumes": objects_in(pod_spec, "volumes"), **lists})
+    return {source: use for source, use in uses.items() if use.container is not None}
+
+
 def _both(first: Use, second: Use) -> Use:
     if (first.container is None) != (second.container is None):
         used, unmounted = (second, first) if first.container is None else (first, second)

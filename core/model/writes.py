@@ -12,6 +12,8 @@ from core.kube.kinds import Json, dig, objects_in
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _DATA = ("f:data", "f:binaryData", "f:stringData")
+START_SLACK = 2
+"""By how many seconds a container's start may seem earlier than it was."""
 
 
 class Writes(NamedTuple):

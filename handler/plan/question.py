@@ -112,7 +112,8 @@ class Question:
         owed = self.changed.union(self.old.pending.sources if self.old.pending else ())
         for label, ref in self.refs.items():
             follow, source = self.snapshot.following.follows[ref], self.snapshot.sources[ref]
-            if lacking := _lacking(follow, source, label, label in owed):
+            is_unknown = ref in self.snapshot.unread and not (source and source.data)
+            if not is_unknown and (lacking := _lacking(follow, source, label, label in owed)):
                 return holds.missing(lacking)
         return None
 

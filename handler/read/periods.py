@@ -19,6 +19,7 @@ from core.model import record
 from core.model.pods import Pod
 from core.model.record import CLOCK_SLACK, Entry, Period, Record
 from core.model.sources import ABSENT, Source, version_of
+from core.model.writes import START_SLACK
 from core.pacing import standing
 from core.pacing.facts import UNKNOWN, Unknown
 from handler.read.compare import Comparison, SourceChange
@@ -74,6 +75,8 @@ class _Timeline:
         self, change: SourceChange | None, is_unverifiable: bool
     ) -> tuple[Entry, SourceChange | None]:
         source, old, seen = self.source, self.old, self.seen
+        if self.follow.source in self.snapshot.unread and self.new.version != version_of(source):
+            return old if old.version else self.new, None  # The caller may not compare it.
         if change and not change.proven and not seen and not self._was_edited_under_pods():
             change, self.new = None, replace(self.new, adopted=self.new.version)
         if change:
@@ -144,7 +147,7 @@ class _Timeline:
             since, origin = source.created + (self.old.version == ABSENT), record.APPEARED
         elif self._is_used:
             # No container starts without it, so only one that is clearly older raises a doubt.
-            since, origin = source.created - CLOCK_SLACK, record.RECREATED
+            since, origin = source.created - START_SLACK, record.RECREATED
         else:
             return self.new
         if self.snapshot.created >= since:

@@ -1,6 +1,5 @@
 """`rollcall restart`: does now what a workload is owed, once, past any hold."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -14,10 +13,8 @@ from rollcall import flags, targets, terminal
 from rollcall.actions import writing
 from rollcall.views import session
 from rollcall.views.consumer import ConsumerStatus, need_for
-from rollcall.views.facts import SurveyFacts
-from rollcall.views.named import named
+from rollcall.views.source import named
 from rollcall.views.survey import Survey
-from rollcall.views.verified import verify
 
 
 @click.command(cls=flags.Command)
@@ -31,8 +28,9 @@ def restart(
 ) -> int:
     """Do the restart that a workload is owed now, past any hold.
 
-    It also approves a change for `rollcall/action: notify`. A workload that is owed nothing is left
-    alone; `kubectl rollout restart` restarts one regardless.
+    It also approves a change for `rollcall/action: notify`, and replaces pods that are stale or
+    unverified. A workload that is owed nothing is left alone;
+    `kubectl rollout restart` restarts one regardless.
     """
     wanted = targets.split_all(names)
     if source := next((f"{word}/{name}" for word, name in wanted if targets.source_kind(word)), ""):
@@ -57,9 +55,9 @@ def _request(survey: Survey, consumer: ConsumerStatus) -> Json:
     workload = consumer.live.workload
     key, value = workload.key, datetime.now(UTC).isoformat()
     try:
-        owed = _owed(survey, consumer, value)
+        owed = _owed(consumer, value)
         # A request that lay unanswered would take a later change past its holds.
-        if not (owed or consumer.unverified):
+        if not (owed or consumer.doubts()):
             why = f"it is {consumer.state.name}" + (consumer.detail and f" ({consumer.detail})")
             return _result(consumer, "nothing-owed", f"no restart is owed; {why}")
         patch = {"metadata": {"uid": workload.uid, "annotations": {RESTART: value}}}
@@ -70,13 +68,11 @@ def _request(survey: Survey, consumer: ConsumerStatus) -> Json:
     return _result(consumer, "requested", f"restart requested, {what}", owed)
 
 
-def _owed(survey: Survey, consumer: ConsumerStatus, request: str) -> list[str]:
+def _owed(consumer: ConsumerStatus, request: str) -> list[str]:
     """The sources that the handler would restart it for, given this request."""
-    verified = verify(survey, consumer.live)
-    if verified is None:
+    if consumer.asked is None:
         return []
-    policy = replace(verified.snapshot.policy, restart=request)
-    need = need_for(SurveyFacts.of(survey, verified, time.time()), policy)
+    need = need_for(consumer.asked, replace(consumer.asked.snapshot.policy, restart=request))
     cause = need.record.pending or need.record.roll
     return sorted(cause.sources) if cause and need.step in ("restart", "evict") else []
 

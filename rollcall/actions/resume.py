@@ -1,6 +1,5 @@
 """`rollcall resume`: lets a source's current content go on past whatever holds its stages."""
 
-import time
 from collections.abc import Sequence
 
 import click
@@ -16,8 +15,7 @@ from core.pacing.staging import Staging
 from rollcall import flags, targets, terminal
 from rollcall.actions import writing
 from rollcall.views import session
-from rollcall.views.source import consumers_of
-from rollcall.views.staged import staged
+from rollcall.views.source import source_status
 
 # Ids of changes long past are dropped, so that the annotation stays small.
 _MOST_IDS = 100
@@ -41,14 +39,13 @@ def resume(
     survey, namespace = session.begin(ctx, home, namespace, writes=True)
     ref = SourceRef(kind, namespace, name)
     label = ref.label(namespace)
-    consumers_of(survey, ref)
+    found = source_status(survey, ref).change
     source = survey.source(ref)
     if source is None:
         raise RollcallError(
             f"you may not read {label}" if ref in survey.hidden else f"{label} is gone"
         )
-    found = staged(survey, ref, time.time())
-    change = found.change if found else StagedChange(Staging(Stages(), 0))
+    change = found or StagedChange(Staging(Stages(), 0))
     if change.resume_ids:
         ids = [*values.items(source.annotations.get(RESUME, "")), *change.resume_ids]
         listed = ",".join(ids[-max(_MOST_IDS, len(change.members)) :])

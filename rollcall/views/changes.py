@@ -81,7 +81,7 @@ def _traces(source: SourceStatus) -> Iterator[_Trace]:
             continue
         digest, is_verified = (
             record.sources[label].digest,
-            consumer.followed[label].condition != "unverified",
+            not consumer.doubts([label]),
         )
         owed = next(
             (o for o in (record.pending, record.notified) if o and label in o.sources), None

@@ -1,8 +1,9 @@
-"""Where one consumer stands: what it needs, what that is called, and which pods are old."""
+"""Where one consumer stands. `status`, `explain` and `wait` all print this one answer."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,54 +11,81 @@ from core.base import values
 from core.kube import kinds
 from core.kube.kinds import Json, dig
 from core.model.pods import Pod
-from core.model.record import NewerRecordError, Pending, Record
-from core.pacing import holds, outcomes
+from core.model.record import FAILED, NewerRecordError, Record
+from core.model.workload import REPLACES, WorkloadKey
+from core.pacing import halts, holds, last_roll, outcomes, standing
 from core.pacing.facts import UNKNOWN
 from core.pacing.needs import Need, need_of
 from core.pacing.policy import Policy
-from core.pacing.standing import old_pods
 from core.pacing.state import State, state_of
-from handler.plan import deferral
+from handler.plan.decide import brought_up_to_date
+from handler.read.compare import describe
 from handler.read.reader import Live
-from handler.read.snapshot import Snapshot
 from handler.report import endings, kube_events
-from rollcall.views.facts import SurveyFacts
+from rollcall import targets
+from rollcall.views.question import Asked, ask
 from rollcall.views.survey import Survey
-from rollcall.views.verified import Followed, verify
 
 _UNRECORDED = ("RecordNotWritten", "RecordContested")
 _NOT_ACTED = "Rollcall has not acted on it yet"
+
+
+class Verdict(NamedTuple):
+    """What a state means for a pipeline that waits."""
+
+    result: Literal["done", "waiting", "failed", "halted", "unverified"]
+    word: str
+    detail: str = ""
 
 
 @dataclass(frozen=True)
 class ConsumerStatus:
     live: Live
     state: State
-    snapshot: Snapshot | None = None
-    followed: Mapping[str, Followed] = field(default_factory=dict)
-    """By the source's label."""
-    unverified: tuple[str, ...] = ()
+    asked: Asked | None = None
+    """None if it has no record that this Rollcall can judge it by."""
     record: Record | None = None
     """As the handler would bring it up to date."""
     pods: Sequence[Pod] | None = None
     """None when they may not be listed."""
+    failure: str = ""
+    """Why the handler could not act."""
+
+    @property
+    def key(self) -> WorkloadKey:
+        workload = self.live.workload
+        name = workload.annotations[REPLACES] if workload.is_keeper else workload.key.name
+        return workload.key._replace(name=name)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.asked.refs) if self.asked else []
 
     @property
     def word(self) -> str:
-        return "current?" if self.state.name == "current" and self.unverified else self.state.name
+        return "current?" if self.state.name == "current" and self.doubts() else self.state.name
 
     @property
     def detail(self) -> str:
-        until = f", until {values.rfc3339(self.state.until)}" if self.state.until else ""
-        return self.state.detail + until
+        return _with_time(self.state)
 
     @property
     def problems(self) -> tuple[str, ...]:
-        return (
-            self.snapshot.following.problems + self.snapshot.policy.problems
-            if self.snapshot
-            else ()
-        )
+        snapshot = self.asked.snapshot if self.asked else None
+        return snapshot.following.problems + snapshot.policy.problems if snapshot else ()
+
+    @property
+    def ready(self) -> int | None:
+        """None if that is unknown, or means nothing for its kind."""
+        workload = self.live.workload
+        is_hidden = not self.pods and workload.kind.optional
+        if self.pods is None or is_hidden or workload.kind.runs_jobs:
+            return None
+        return sum(pod.ready and not pod.deleting for pod in self.pods)
+
+    @property
+    def is_down(self) -> bool:
+        return self.ready == 0 and self.live.workload.progress.wanted > 0
 
     @property
     def crashing(self) -> str:
@@ -67,51 +95,103 @@ class ConsumerStatus:
     @property
     def other_failure(self) -> str:
         """The same, where the state does not already name a pod that fails."""
-        is_named = any(
-            p.has_failed and f"pod {p.name}," in self.state.detail for p in self.pods or ()
-        )
-        return "" if is_named else self.crashing
+        failing = (pod for pod in self.pods or () if pod.has_failed)
+        return "" if any(f"pod {p.name}," in self.state.detail for p in failing) else self.crashing
 
-    @property
-    def old_pods(self) -> list[str] | None:
+    def doubts(self, labels: Collection[str] | None = None) -> list[str]:
+        """What the caller may not read, of these sources or of all that it may follow."""
+        if (asked := self.asked) is None:
+            return []
+        doubted = (k for k in labels or self.labels if asked.condition(k) == "unverified")
+        found = [f"{label}: {self.condition_detail(label)}" for label in doubted]
+        return found + [
+            f"you may not list {kinds.SOURCES[kind].plural}, so a pattern may match more"
+            for kind in sorted(asked.snapshot.interest.searched_kinds)
+            if labels is None and (kind, self.key.namespace) in asked.survey.unlisted
+        ]
+
+    def condition_detail(self, label: str) -> str:
+        if (asked := self.asked) is None or asked.condition(label) not in ("changed", "unverified"):
+            return ""
+        changes = [change for change in asked.found.changes if change.source == asked.refs[label]]
+        replaced = "it was written to, and the key was replaced"
+        return describe(asked.snapshot, changes) or asked.unreadable.get(label, replaced)
+
+    def old_pods(self, labels: Collection[str] | None = None) -> list[str] | None:
         if self.pods is None or self.record is None:
             return None
-        is_current = self.state.name == "current"
-        old = [] if is_current else old_pods(self.live.workload, self.record, self.pods)
+        old = standing.old_pods(self.live.workload, self.record, self.pods, labels)
         return sorted(pod.name for pod in old)
 
     def state_for(self, labels: Collection[str]) -> State:
-        """Leaving out what it is owed for other sources."""
-        record = self.record
-        owed = (record.pending or record.notified) if record else None
-        is_unrecorded = any(self.followed[label].condition == "unrecorded" for label in labels)
-        if record is None or owed is None or owed.only(labels) or is_unrecorded:
+        """Leaving out what is owed or under way for its other sources."""
+        if self.asked is None:
             return self.state
-        return state_of(self.live.workload, record, pods=self.pods, labels=labels, now=time.time())
+        return _state(self.asked, self.record, self.pods, self.failure, labels)
+
+    def verdict(self, labels: Collection[str] | None = None) -> Verdict:
+        """About the content that these sources, or all of its sources, have now."""
+        doubts, labels = self.doubts(labels), self.labels if labels is None else labels
+        unverified = Verdict("unverified", "unverified", "; ".join(doubts))
+        if self.asked and (ending := self._bad_ending(labels)):
+            # It may be that of an earlier content, which only the source can tell.
+            about, verdict = ending
+            is_unsure = all(self.asked.condition(label) == "unverified" for label in about)
+            return unverified if is_unsure else verdict
+        state, workload = self.state_for(labels), self.live.workload
+        if state.name == "unverified":
+            return Verdict("unverified", state.name, state.detail)
+        if state.name != "current":
+            details = filter(None, (_with_time(state), self.other_failure))
+            return Verdict("waiting", state.name, "; ".join(details))
+        if self.crashing or not workload.progress.is_available:
+            cause = self.crashing or outcomes.cause_in(self.pods or ())
+            return Verdict("waiting", "unready", cause or workload.progress.detail)
+        return unverified if doubts else Verdict("done", state.name, state.detail)
+
+    def _bad_ending(self, labels: Collection[str]) -> tuple[Collection[str], Verdict] | None:
+        """With the sources that it is about."""
+        written = self.record
+        if written and written.pending and (owed := written.pending.only(labels)):
+            if harm := outcomes.harm_of(written):
+                return owed.sources, Verdict("failed", "failed", harm)
+            if not owed.halts:
+                return None  # An earlier content may have failed, but this one may be its fix.
+            label, halt = min(owed.halts.items())
+            broke = halts.culprit(halt, targets.name_of(halt.workload, self.key.namespace))
+            cause = f"the change of {label} is halted, since it broke {broke}"
+            return owed.halts, Verdict("halted", "halted", cause)
+        roll = last_roll.own_roll(self.live.workload, written)
+        if roll and roll.outcome == FAILED and (about := roll.sources.keys() & labels):
+            return about, Verdict("failed", "failed", self.state_for(about).detail)
+        return None
 
     def report(self) -> Json:
-        key, record = self.live.workload.key, self.record
+        record, asked = self.record, self.asked
+        follows = asked.snapshot.following.follows if asked else {}
         return {
-            **key._asdict(),
+            **self.key._asdict(),
             "state": self.state.name,
             "detail": self.state.detail,
             "until": values.rfc3339(self.state.until) if self.state.until else None,
-            "unverified": self.unverified,
+            "ready": self.ready,
+            "replicas": self.live.workload.progress.wanted,
+            "unverified": self.doubts(),
             "rolls": record.rolls if record else 0,
             "lastRoll": values.rfc3339(record.rolled_at) if record and record.rolled_at else None,
             "roll": endings.roll_report(record.roll) if record and record.roll else None,
-            "oldPods": self.old_pods,
+            "oldPods": self.old_pods(),
             "crashing": self.crashing or None,
             "follows": [
                 {
                     "source": label,
-                    "rule": one.follow.rule,
-                    "keys": one.follow.keys,
-                    "ignoredKeys": one.follow.ignored,
-                    "condition": one.condition,
-                    "detail": one.detail,
+                    "rule": follows[ref].rule,
+                    "keys": follows[ref].keys,
+                    "ignoredKeys": follows[ref].ignored,
+                    "condition": asked and asked.condition(label),
+                    "detail": self.condition_detail(label),
                 }
-                for label, one in self.followed.items()
+                for label, ref in (asked.refs if asked else {}).items()
             ],
             "warnings": self.problems,
         }
@@ -119,92 +199,78 @@ class ConsumerStatus:
 
 def status_of(survey: Survey, live: Live) -> ConsumerStatus | None:
     """None for a workload that is no consumer. The scope is for the caller to check."""
+    if live.workload.is_keeper:
+        return ConsumerStatus(live, State("rolling", "it runs again once its old pods have gone"))
     try:
-        verified = verify(survey, live)
+        asked = ask(survey, live)
     except NewerRecordError as error:
-        return ConsumerStatus(live, state_of(live.workload, None, failure=str(error)))
-    if verified is None:
+        return ConsumerStatus(live, State("failed", str(error)))
+    if asked is None:
         return None
-    snapshot, followed = verified.snapshot, verified.followed
-    unverified = [
-        f"{label}: {one.detail}" for label, one in followed.items() if one.condition == "unverified"
-    ]
-    unverified += (
-        f"you may not list {kinds.SOURCES[kind].plural}, so a pattern may match more"
-        for kind in sorted(snapshot.interest.searched_kinds)
-        if (kind, live.workload.key.namespace) in survey.unlisted
-    )
-    facts = SurveyFacts.of(survey, verified, time.time())
-    pods = None if (found := facts.pods()) is UNKNOWN else found
-    record = snapshot.record and _as_shown(
-        facts, need_for(facts, snapshot.policy), bool(unverified)
-    )
-    new = [label for label, one in followed.items() if one.condition == "unrecorded"]
-    owed = f"{', '.join(new)}: not recorded yet" if record and new else ""
+    pods = None if (found := asked.pods()) is UNKNOWN else found
+    record = asked.snapshot.record and _as_shown(asked, need_for(asked, asked.snapshot.policy))
     # A failure leaves its Event behind when a retry finds that there was nothing to write.
-    at_rest = record and not (owed or unverified or record.pending or record.evicting)
-    failure = "" if at_rest else _refusal(survey, snapshot, pods or ())
-    state = state_of(live.workload, record, owed, failure, pods, now=facts.now)
-    if record and state.name in ("rolling", "failed") and not failure:
-        blocked = _blockage(survey, live, record, pods or ())
-        state = state._replace(detail=blocked or state.detail)
-    return ConsumerStatus(live, state, snapshot, followed, tuple(unverified), record, pods)
+    is_as_recorded = all(asked.condition(k) in ("unchanged", "absent") for k in asked.refs)
+    at_rest = record and is_as_recorded and not (record.pending or record.evicting)
+    failure = "" if at_rest else _refusal(asked, pods or ())
+    state = _state(asked, record, pods, failure, asked.refs)
+    return ConsumerStatus(live, state, asked, record, pods, failure)
 
 
-def need_for(facts: SurveyFacts, policy: Policy) -> Need:
-    return need_of(
-        facts.snapshot.workload, policy, _compared(facts), facts, facts.settings, facts.now
-    )
+def need_for(asked: Asked, policy: Policy) -> Need:
+    workload, written = asked.snapshot.workload, brought_up_to_date(asked)
+    return need_of(workload, policy, written, asked, asked.settings, asked.now)
 
 
-def _compared(facts: SurveyFacts) -> Record:
-    written = replace(facts.old, sources=facts.found.entries)
-    return deferral.with_changes(facts, written, facts.found.changes)
+def _state(
+    asked: Asked,
+    record: Record | None,
+    pods: Sequence[Pod] | None,
+    failure: str,
+    labels: Collection[str],
+) -> State:
+    new = [label for label in labels if asked.condition(label) == "unrecorded"]
+    owed = f"{', '.join(new)}: not recorded yet" if record and new else ""
+    workload = asked.snapshot.workload
+    return state_of(workload, record, owed, failure, pods, labels=labels, now=time.time())
 
 
-def _as_shown(facts: SurveyFacts, need: Need, is_unverified: bool) -> Record:
+def _as_shown(asked: Asked, need: Need) -> Record:
     """What the handler has recorded stands wherever the caller cannot know better."""
-    record, stored, survey = need.record, facts.old, facts.survey
-    if facts.pods() is UNKNOWN:
+    record, stored, hold = need.record, asked.old, need.hold
+    if asked.pods() is UNKNOWN:
         record = replace(record, roll=stored.roll)
-    if changed := [
-        one.detail for one in facts.verified.followed.values() if one.condition == "changed"
-    ]:
-        hold = need.hold if need.hold and need.hold.reason != holds.STAGE else None
-        detail = f"{', '.join(changed)}; {_NOT_ACTED}" + (f", and {hold.detail}" if hold else "")
-        pending = record.pending or _compared(facts).pending
-        return replace(
-            record,
-            pending=pending
-            and replace(pending, detail=detail, reason="", until=hold and hold.until),
-        )
-    if record.pending is None:
+    if (pending := record.pending) is None:
         return record
-    if need.hold:
-        return replace(record, pending=_with_others_held(record.pending))
-    sees_all = (
-        survey.installation.published is not None
-        and survey.namespace_object(facts.snapshot.workload.key.namespace)
-        and not (is_unverified or need.is_unknown)
-    )
-    if stored.pending and not (sees_all or need.is_forced):
-        return replace(record, pending=_with_others_held(stored.pending))
-    detail = f"its restart is due; {_NOT_ACTED}"
-    return replace(
-        record, pending=replace(record.pending, reason="", detail=detail, until=None, halts={})
-    )
-
-
-def _with_others_held(pending: Pending) -> Pending:
+    if asked.changed:
+        hold = hold if hold and hold.reason != holds.STAGE else None
+        detail = f"{describe(asked.snapshot, asked.found.changes)}; {_NOT_ACTED}"
+        detail += f", and {hold.detail}" if hold else ""
+        pending = replace(pending, detail=detail, reason="", until=hold and hold.until)
+    elif not hold and stored.pending and not (_sees_all(asked, need) or need.is_forced):
+        pending = stored.pending
+    elif not hold:
+        detail = f"its restart is due; {_NOT_ACTED}"
+        pending = replace(pending, reason="", detail=detail, until=None, halts={})
     others = ", ".join(sorted(pending.sources.keys() - pending.halts.keys()))
-    if pending.reason != holds.HALTED or not others:
-        return pending
-    return replace(pending, detail=f"{pending.detail}; that also holds the change of {others}")
+    if pending.reason == holds.HALTED and others:
+        pending = replace(
+            pending, detail=f"{pending.detail}; that also holds the change of {others}"
+        )
+    return replace(record, pending=pending)
 
 
-def _refusal(survey: Survey, snapshot: Snapshot, pods: Sequence[Pod]) -> str:
-    workload, record = snapshot.workload, snapshot.record
-    for event in reversed(survey.warnings(workload.key.namespace, workload.uid)):
+def _sees_all(asked: Asked, need: Need) -> bool:
+    survey = asked.survey
+    has_settings = survey.installation.published is not None
+    has_namespace = survey.namespace_object(asked.snapshot.workload.key.namespace) is not None
+    return has_settings and has_namespace and not (asked.unreadable or need.is_unknown)
+
+
+def _refusal(asked: Asked, pods: Sequence[Pod]) -> str:
+    """A write that failed is in no record, so only its Warning Event tells."""
+    workload, record = asked.snapshot.workload, asked.snapshot.record
+    for event in reversed(asked.survey.warnings(workload.key.namespace, workload.uid)):
         is_about_now = dig(event, "metadata", "annotations", kube_events.STATE) == workload.state_id
         if event.get("reason") == kube_events.FAILED and is_about_now:
             return "" if record and _has_evicted_since(event, record, pods) else event["message"]
@@ -222,14 +288,5 @@ def _has_evicted_since(event: Json, record: Record, pods: Sequence[Pod]) -> bool
     )
 
 
-def _blockage(survey: Survey, live: Live, record: Record, pods: Sequence[Pod]) -> str:
-    """What the handler has said to do about an old pod that holds a StatefulSet up."""
-    workload = live.workload
-    if not workload.kind.waits_for_unready_pods:
-        return ""
-    stuck = tuple(f"pod {pod.name} " for pod in old_pods(workload, record, pods) if not pod.ready)
-    events = survey.warnings(workload.key.namespace, workload.uid) if stuck else ()
-    said = (
-        str(event.get("message")) for event in events if event.get("reason") == "RolloutBlocked"
-    )
-    return next((message for message in said if message.startswith(stuck)), "")
+def _with_time(state: State) -> str:
+    return state.detail + (f", until {values.rfc3339(state.until)}" if state.until else "")

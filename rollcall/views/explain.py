@@ -9,18 +9,19 @@ from core.following.follow import Follow
 from core.kube.kinds import Json
 from core.model.sources import SourceRef
 from core.model.workload import WorkloadKey
-from core.pacing import stages
-from core.pacing.stages import Member
+from core.pacing.members import Member, Place
 from rollcall import flags, targets, terminal
 from rollcall.views import reasons, session, staged
 from rollcall.views.reasons import AboutSource, AboutWorkload
-from rollcall.views.verified import Followed
 
+_ABSENT = "does not exist"
 _EXISTENCE = {True: "", False: " (it does not exist)", None: " (you may not read it)"}
 _PLACES = {
-    stages.REPAIR: "its last restart failed, so it gets the change first",
-    stages.HELD: "it waits for something else; its place is settled when that ends",
-    stages.LAST: "its restart would prove nothing about the content",
+    Place.REPAIR: "its last restart failed, so it gets the change first",
+    Place.DELAYED: "a delay or a window holds it",
+    Place.UNREADY: "it lacks a pod already, so its restart would prove less",
+    Place.HELD: "it waits for something else; its place is settled when that ends",
+    Place.LAST: "its restart would prove nothing about the content",
 }
 
 
@@ -85,7 +86,7 @@ def _source_report(ref: SourceRef, about: AboutSource) -> Json:
             {
                 "workload": label,
                 "state": one.status.state.name,
-                "unverified": one.status.unverified,
+                "unverified": one.status.doubts(),
                 "rule": one.follow.rule,
                 "keys": one.follow.keys,
                 "ignoredKeys": one.follow.ignored,
@@ -95,6 +96,7 @@ def _source_report(ref: SourceRef, about: AboutSource) -> Json:
         ],
         "stages": [[_name(ref, member) for member in stage] for stage in about.stages],
         "notFollowing": [{"workload": k, "reason": why} for k, why in about.not_following.items()],
+        "otherPods": [pod._asdict() for pod in about.other_pods],
         "warnings": about.problems,
     }
 
@@ -114,13 +116,14 @@ def _show_workload(key: WorkloadKey, about: AboutWorkload) -> None:
             facts.append(["Restarts:", f"{record.rolls}, the last at {last}"])
     facts += [["On a change:", str(about.on_change)]] if about.on_change else []
     terminal.show_table(facts)
-    if status:
+    if status and (asked := status.asked):
         rows = [
-            [label, one.follow.rule, _keys(one.follow), _condition(one)]
-            for label, one in status.followed.items()
+            [label, follow.rule, _keys(follow), asked.condition(label).replace("absent", _ABSENT)]
+            for label, ref in asked.refs.items()
+            for follow in [asked.snapshot.following.follows[ref]]
         ]
         _section("Follows", rows, ["SOURCE", "RULE", "KEYS", "SINCE RECORDED"])
-        _section("Not verified", [[text] for text in status.unverified])
+        _section("Not verified", [[text] for text in status.doubts()])
     _section("Does not follow", list(about.not_followed.items()))
     _section("Warnings", [[text] for text in about.problems])
 
@@ -144,6 +147,7 @@ def _show_source(ref: SourceRef, about: AboutSource) -> None:
     ]
     _section("Order of a change", order, ["STAGE", "WORKLOAD", "WHY"])
     _section("Not followed by", list(about.not_following.items()))
+    _section("Also used by", [[str(pod), pod.detail] for pod in about.other_pods])
     _section("Warnings", [[text] for text in about.problems])
 
 
@@ -159,14 +163,11 @@ def _name(ref: SourceRef, member: Member) -> str:
 
 
 def _place(member: Member) -> str:
-    return _PLACES.get(member.rank, "it is a canary" if member.is_canary else "by name")
+    usual = "it would go down if it failed" if member.goes_down else "by name"
+    return _PLACES.get(member.place, "it is a canary" if member.is_canary else usual)
 
 
 def _keys(follow: Follow) -> str:
     if follow.ignored:
         return f"all but {','.join(follow.ignored)}"
     return "all" if follow.keys is None else ",".join(follow.keys) or "none"
-
-
-def _condition(followed: Followed) -> str:
-    return "does not exist" if followed.condition == "absent" else followed.condition

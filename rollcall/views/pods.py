@@ -15,8 +15,8 @@ _UNCUT = 200
 class PodIndex:
     def __init__(self, pods: Iterable[Json]) -> None:
         self._pods: dict[Hashable, list[Json]] = defaultdict(list)
-        for pod in pods:
-            pod["metadata"].pop("managedFields", None)
+        self.all = list(pods)
+        for pod in self.all:
             labels = strings_in(pod, "metadata", "labels")
             keys: set[Hashable] = {(name, labels[name]) for name in _POD_LABELS & labels.keys()}
             for owner in objects_in(pod, "metadata", "ownerReferences"):

@@ -10,14 +10,16 @@ from core.following.source_lists import consents, no_consent
 from core.kube import kinds
 from core.kube.kinds import Json
 from core.model.sources import SourceRef, Traits
-from core.pacing.stages import Member
+from core.pacing.change import stages_ahead
+from core.pacing.members import Member
 from core.pacing.staging import Staging
 from handler.read.reader import Live
 from rollcall.lint import checks
 from rollcall.views.consumer import ConsumerStatus, status_of
-from rollcall.views.forecast import Forecast, forecast, stages_ahead
+from rollcall.views.forecast import Forecast, forecast
+from rollcall.views.other_pods import OtherPod, other_pods
+from rollcall.views.question import within_reach
 from rollcall.views.survey import Survey
-from rollcall.views.verified import within_reach
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class AboutSource:
     staging: Staging | None = None
     stages: Sequence[Sequence[Member]] = ()
     """Those that a change would take."""
+    other_pods: Sequence[OtherPod] = ()
 
 
 def about_workload(survey: Survey, live: Live) -> AboutWorkload:
@@ -61,18 +64,18 @@ def about_workload(survey: Survey, live: Live) -> AboutWorkload:
         problems += (f"namespace/{home}: {finding.message}" for finding in found)
     related = {SourceRef(kind, home, name) for kind, name in workload.uses}
     related |= interest_of(workload, survey.settings).named
-    snapshot = status.snapshot if status else None
-    follows = snapshot.following.follows if snapshot else {}
+    asked = status.asked if status else None
+    follows = asked.snapshot.following.follows if asked else {}
     not_followed = {}
     for ref in sorted(related | follows.keys()) if not obstacle else ():
-        if ref not in follows and (snapshot or not status):
+        if ref not in follows and (asked or not status):
             not_followed[ref.label(home)] = _refusal(survey, live, ref)
         if ref.kind in kinds.SOURCES:
             problems += (f"{ref.label(home)}: {text}" for text in _source_mistakes(survey, ref))
     return AboutWorkload(
         status,
         "" if status else obstacle or _no_interest(survey, live) or "no source meets its rules",
-        forecast(survey, live, snapshot, next(iter(follows))) if snapshot and follows else None,
+        forecast(asked, next(iter(follows))) if asked and follows else None,
         not_followed,
         _distinct(problems),
     )
@@ -89,6 +92,7 @@ def about_source(survey: Survey, ref: SourceRef) -> AboutSource:
         )
     why_not = survey.out_of_scope(ref.namespace) or checks.source_switched_off(ref.kind, settings)
     consumers, not_following, problems = {}, {}, _source_mistakes(survey, ref)
+    members: list[Member] = []
     for live in listed if not why_not else ():
         key, interest = live.workload.key, interest_of(live.workload, settings)
         at_home = key.namespace == ref.namespace
@@ -100,19 +104,26 @@ def about_source(survey: Survey, ref: SourceRef) -> AboutSource:
         label = key.label if at_home else str(key)
         obstacle = _obstacle(survey, live)
         status = None if obstacle else status_of(survey, live)
-        if status and status.snapshot and (follow := status.snapshot.following.follows.get(ref)):
-            consumers[label] = Consumer(
-                status, follow, forecast(survey, live, status.snapshot, ref)
-            )
-        elif status and not status.snapshot:
+        asked = status.asked if status else None
+        if status and asked and (follow := asked.snapshot.following.follows.get(ref)):
+            consumers[label] = Consumer(status, follow, forecast(asked, ref))
+            members += filter(None, [asked.member(ref, is_behind=True)])
+        elif status and not asked:
             not_following[label] = status.detail
         else:
             not_following[label] = obstacle or _refusal(survey, live, ref)
         problems += (f"{label}: {text}" for text in _mistakes(survey, live))
     known = None if ref in survey.hidden else exists
-    staging = survey.staging(ref, survey.source(ref)) if consumers else None
-    ahead = stages_ahead(survey, ref, staging) if staging else []
-    return AboutSource(known, why_not, consumers, not_following, problems, staging, ahead)
+    return AboutSource(
+        exists=known,
+        why_not=why_not,
+        consumers=consumers,
+        not_following=not_following,
+        problems=problems,
+        staging=members[0].staging if members else None,
+        stages=list(stages_ahead(ref, members)),
+        other_pods=other_pods(survey, ref, [one.status for one in consumers.values()]) or (),
+    )
 
 
 def _obstacle(survey: Survey, live: Live) -> str:

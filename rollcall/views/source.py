@@ -1,90 +1,143 @@
-"""Where the consumers of one source stand: who runs which content, and how far its stages are."""
+"""The sources and workloads that a command names, and for a source, all that use it."""
 
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from core.base.errors import RollcallError
-from core.kube.kinds import Json
+from core.following.interest import interest_of
+from core.kube import kinds
+from core.kube.kinds import Json, Kind
+from core.model import record
 from core.model.sources import SourceRef
-from core.pacing import outcomes
-from rollcall import targets, terminal
+from core.model.workload import REPLACES
+from core.pacing.change import StagedChange
+from handler.read.reader import Live
+from rollcall import targets
 from rollcall.views import staged
 from rollcall.views.consumer import ConsumerStatus, status_of
-from rollcall.views.staged import Staged
+from rollcall.views.other_pods import OtherPod, other_pods
+from rollcall.views.question import followers, staged_change, within_reach
 from rollcall.views.survey import Survey
-from rollcall.views.verified import Verified, followers
 
 
 @dataclass(frozen=True)
 class SourceStatus:
+    survey: Survey = field(repr=False)
     ref: SourceRef
     version: str
     """Empty when it does not exist, or may not be read."""
     consumers: Sequence[ConsumerStatus]
-    staged: Staged | None
+    change: StagedChange | None
 
     @property
     def label(self) -> str:
         return self.ref.label(self.ref.namespace)
 
+    @cached_property
+    def other_pods(self) -> list[OtherPod] | None:
+        return other_pods(self.survey, self.ref, self.consumers)
+
     def runs(self, consumer: ConsumerStatus) -> str:
         """Which content its pods were started with: latest, older, both or unknown."""
-        workload, record = consumer.live.workload, consumer.record
-        label = self.ref.label(workload.key.namespace)
-        if record is None or consumer.followed[label].condition in ("unverified", "unrecorded"):
+        labels = [self.ref.label(consumer.key.namespace)]
+        condition = consumer.asked.condition(*labels) if consumer.asked else "unrecorded"
+        state, old = consumer.state_for(labels).name, consumer.old_pods(labels)
+        if condition in ("unverified", "unrecorded") or state == "unverified":
             return "unknown"
-        if any(owed and label in owed.sources for owed in (record.pending, record.notified)):
+        owed = consumer.record and (consumer.record.pending or consumer.record.notified)
+        if not consumer.pods and owed and owed.only(labels):
             return "older"
-        roll = outcomes.own_roll(workload, record)
-        is_for_others = roll and label not in roll.sources
-        if is_for_others or consumer.state_for([label]).name == "current":
-            return "latest"
-        if consumer.pods is None:
-            return "unknown"
-        old = len(consumer.old_pods or ())
-        running = sum(not pod.deleting for pod in consumer.pods)
-        return "latest" if not old else "older" if old == running else "both"
+        if consumer.pods is None or old is None:
+            return "latest" if state == "current" else "unknown"
+        return "latest" if not old else "older" if len(old) == len(consumer.pods) else "both"
 
-    def facts(self) -> list[list[str]]:
-        version = f", at resourceVersion {self.version}" if self.version else ""
-        facts, stages = [["Source:", f"{self.label} in {self.ref.namespace}{version}"]], self.staged
-        if stages:
-            facts.append(["Stages:", staged.describe(stages.staging)])
-        if stages and stages.waiting and not stages.staging.malformed:
-            names = terminal.listed(list(map(stages.name, stages.in_stage)))
-            facts.append(["Stage:", stages.stage + (f": {names}" if names else "")])
-            count = terminal.counted(len(stages.waiting), "workload")
-            facts.append(["Waiting:", f"{count}; {stages.waits_for}"])
-        return facts
-
-    def report(self) -> Json:
-        home = self.ref.namespace
-        runs = {targets.name_of(c.live.workload.key, home): self.runs(c) for c in self.consumers}
+    def report(self, with_others: bool) -> Json:
+        home, others = self.ref.namespace, self.other_pods if with_others else None
         return {
             **self.ref._asdict(),
             "resourceVersion": self.version or None,
-            "runs": runs,
-            "stages": self.staged.report() if self.staged else None,
+            "runs": {targets.name_of(one.key, home): self.runs(one) for one in self.consumers},
+            "stages": staged.report(self.change, home) if self.change else None,
+            "otherPods": None if others is None else [pod._asdict() for pod in others],
         }
 
 
-def consumers_of(survey: Survey, ref: SourceRef) -> list[Verified]:
+def source_status(survey: Survey, ref: SourceRef) -> SourceStatus:
     """For a source that a person has named, where a mistyped name must not pass for all well."""
     survey.namespace(ref.namespace)
     if why := survey.out_of_scope(ref.namespace):
         raise RollcallError(why)
-    found = followers(survey, ref)
-    if not (found or survey.source(ref) or ref in survey.hidden):
-        label = ref.label(ref.namespace)
+    lives = [one.live for one in followers(survey, ref)]
+    lives += (live for live in within_reach(survey, ref) if _cannot_be_asked(survey, live, ref))
+    source, label = survey.source(ref), ref.label(ref.namespace)
+    if not (lives or source or ref in survey.hidden):
         raise RollcallError(f"there is no {label} in the namespace {ref.namespace}")
-    if ref in survey.hidden and not found:
-        survey.notes.add(f"you may not read {ref.label(ref.namespace)}, to see who follows it")
+    if ref in survey.hidden and not lives:
+        survey.notes.add(f"you may not read {label}, to see who follows it")
         survey.complete = False
-    return found
+    consumers = list(filter(None, survey.each(lambda live: status_of(survey, live), lives)))
+    version = source.version if source else ""
+    return SourceStatus(survey, ref, version, consumers, staged_change(survey, ref))
 
 
-def source_status(survey: Survey, ref: SourceRef) -> SourceStatus:
-    consumers = survey.each(lambda one: status_of(survey, one.live), consumers_of(survey, ref))
-    source, stages = survey.source(ref), staged.staged(survey, ref, time.time())
-    return SourceStatus(ref, source.version if source else "", [*filter(None, consumers)], stages)
+def named(
+    survey: Survey, namespace: str, wanted: Sequence[tuple[str, str]]
+) -> tuple[list[ConsumerStatus], list[SourceStatus]]:
+    """With no namespace, the sources of these names in all."""
+    # The workloads are read first, or one could seem to lack a content that is older than its own.
+    lives = [
+        _workload(survey, targets.workload_kind(word, survey.settings), namespace, name)
+        for word, name in wanted
+        if not targets.source_kind(word)
+    ]
+    refs = (
+        SourceRef(kind, home, name)
+        for word, name in wanted
+        if (kind := targets.source_kind(word))
+        for home in ([namespace] if namespace else _homes(survey, kind, name))
+    )
+    sources = [source_status(survey, ref) for ref in dict.fromkeys(refs)]
+    return [_consumer(survey, live) for live in lives], sources
+
+
+def _cannot_be_asked(survey: Survey, live: Live, ref: SourceRef) -> bool:
+    """A Job that is being replaced, or a workload with a newer record, must not pass unseen."""
+    workload = live.workload
+    if workload.is_keeper:
+        return workload.key.namespace == ref.namespace and (ref.kind, ref.name) in workload.uses
+    try:
+        record.read_any(workload.record_text)
+    except record.NewerRecordError:
+        in_scope = not survey.out_of_scope(workload.key.namespace)
+        return in_scope and interest_of(workload, survey.settings).may_follow(ref)
+    return False
+
+
+def _homes(survey: Survey, kind: str, name: str) -> list[str]:
+    interests = [interest_of(live.workload, survey.settings) for live in survey.all_workloads("")]
+    homes = survey.namespaces_with(kind, name) | {
+        ref.namespace
+        for interest in interests
+        for ref in filter(interest.may_follow, interest.named)
+        if (ref.kind, ref.name) == (kind, name)
+    }
+    if homes := {home for home in homes if not survey.out_of_scope(home)}:
+        return sorted(homes)
+    raise RollcallError(f"there is no {kind}/{name} in any namespace of Rollcall's")
+
+
+def _workload(survey: Survey, kind: Kind, namespace: str, name: str) -> Live:
+    jobs = survey.workloads(kind, namespace) if kind == kinds.JOB else []
+    keepers = (job for job in jobs if job.workload.annotations.get(REPLACES) == name)
+    return next(keepers, None) or survey.one_workload(kind, namespace, name)
+
+
+def _consumer(survey: Survey, live: Live) -> ConsumerStatus:
+    key = live.workload.key
+    in_scope = key.kind in survey.settings.workload_kinds and not survey.out_of_scope(key.namespace)
+    consumer = status_of(survey, live) if in_scope else None
+    if consumer is None:
+        explain = f"rollcall explain {key.label} -n {key.namespace}"
+        raise RollcallError(f"{key.label} follows nothing; `{explain}` says why")
+    return consumer

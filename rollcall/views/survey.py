@@ -1,6 +1,8 @@
-"""Reads a cluster for a person, who may be allowed less than the handler is.
+"""Reads a cluster once for a person, who may be allowed less than the handler is.
 
-Sources are listed as metadata, once for each namespace. Content is read only when asked for.
+Workloads, pods and the metadata of sources are each listed once for a namespace, so a command costs
+the same for 10 workloads as for 1,000. A source's content is read only if its version is not the
+recorded one. Whatever is refused becomes a note or a doubt, and is never taken for an absence.
 """
 
 import secrets
@@ -66,6 +68,8 @@ class Survey(Reader):
         self.unlisted: set[tuple[str, str]] = set()
         """The kinds of source, each with a namespace, that this user may not list."""
         self.notes: set[str] = set()
+        self.refused: set[str] = set()
+        """What it needed and was not allowed to read."""
         self.complete = True
         """No kind of workload had to be left out."""
         self._workloads: dict[WorkloadKey, Live] = {}
@@ -91,6 +95,7 @@ class Survey(Reader):
         def read() -> PodIndex | None:
             index = _allowed(lambda: PodIndex(self.api.items(kinds.PODS, namespace)))
             if index is None:
+                self.refused.add(f"pods in {namespace}")
                 self.notes.add(f"you may not list pods in {namespace}, so failures may show late")
             return index
 
@@ -164,6 +169,24 @@ class Survey(Reader):
     def content(self, ref: SourceRef) -> Source | None:
         return self._unless_hidden(ref, lambda: Reader.source(self, ref))
 
+    def namespaces_with(self, kind: str, name: str) -> set[str]:
+        """Those in which a source has this name."""
+        query, found = {"fieldSelector": f"metadata.name={name}"}, set[str]()
+        for place in self.settings.namespaces or [""]:
+            try:
+                listed = self.api.items(kinds.SOURCES[kind], place, query, METADATA_LIST)
+                found.update(item["metadata"]["namespace"] for item in listed)
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+                self.notes.add(f"you may not list {kind}s in {place or 'all namespaces'}")
+                self.complete = False
+        return found
+
+    def refuses_everything(self) -> bool:
+        """Every user may read the list of APIs, unless the API server has yet to load its roles."""
+        return _allowed(lambda: self.api.request("GET", "/api")) is None
+
     def keys(self) -> Keys | str:
         """The installation's key, or why it is not to be had."""
 
@@ -197,6 +220,7 @@ class Survey(Reader):
         wanted = [(kind, at) for at in places for kind in self.settings.workload_kinds.values()]
         listed = self.each(lambda one: _allowed(lambda: self.workloads(*one)), wanted)
         refused = [one for one, found in zip(wanted, listed, strict=True) if found is None]
+        self.refused.update(f"{kind.plural} in {at}" for kind, at in refused)
         if all(one in refused for one in wanted if not one[0].optional):
             raise RollcallError(f"you may not list workloads in {namespace or 'all namespaces'}")
         for kind, at in refused:
@@ -223,6 +247,7 @@ class Survey(Reader):
         found = _allowed(lambda: [read()])
         if found is None:
             self.hidden.add(ref)
+            self.refused.add("/".join(ref))
         return found[0] if found else None
 
 

@@ -2,8 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 
 import click
 
@@ -13,28 +12,15 @@ from core.kube.api import ApiError
 from core.kube.kinds import Json
 from rollcall import flags, targets, terminal
 from rollcall.views import session
-from rollcall.views.consumer import ConsumerStatus
-from rollcall.views.named import named
+from rollcall.views.look import Look
 from rollcall.views.survey import Survey
-from rollcall.views.verdicts import Verdict, verdict_of
 
 _EXIT_CODES = {"done": 0, "failed": 1, "halted": 1, "unverified": 3, "timeout": 4}
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 2.0
 # Without the key, a write to a Secret is verified only once the handler has recorded it.
 _RECORDED_WITHIN = 30.0
-
-
-@dataclass
-class _Look:
-    verdicts: dict[str, Verdict] = field(default_factory=dict)
-    consumers: dict[str, ConsumerStatus] = field(default_factory=dict)
-    stages: list[str] = field(default_factory=list)
-    doubt: str = ""
-    """Why there may be consumers or sources that the look has missed."""
-    may_be_verified: bool = False
-
-    def first(self, result: str) -> tuple[str, Verdict] | None:
-        return next(((k, v) for k, v in self.verdicts.items() if v.result == result), None)
+# An API server that restarts refuses everything until it has loaded its roles.
+_RESTARTS_WITHIN = 60.0
 
 
 def _duration(_ctx: click.Context, _option: click.Parameter, text: str) -> float:
@@ -50,6 +36,7 @@ def _duration(_ctx: click.Context, _option: click.Parameter, text: str) -> float
 @click.option(
     "--timeout", default="5m", callback=_duration, metavar="DURATION", help="5m by default."
 )
+@terminal.followers_only_option
 @terminal.output_option
 @session.home_option
 @click.pass_context
@@ -58,10 +45,11 @@ def wait(
     names: Sequence[str],
     namespace: str | None,
     timeout: float,
+    followers_only: bool,
     output: str,
     home: str | None,
 ) -> int:
-    """Wait until a source's consumers, or workloads, run the current content.
+    """Wait until no pod has older content of a source, or of a workload's sources.
 
     \b
       kubectl apply -f config.yaml && rollcall wait configmap/app
@@ -71,21 +59,24 @@ def wait(
       0   all run the content
       1   a restart for this content failed, or its change is halted
       2   the command could not be carried out
-      3   you may not read enough to verify a source
+      3   a pod that follows nothing has older content, or that cannot be verified
       4   the time ran out
     """
-    wanted, deadline = targets.split_all(names), time.monotonic() + timeout
-    progress = terminal.Progress(err=output == "json")
+    wanted = targets.split_all(names)
+
+    def fill(look: Look) -> None:
+        look.add_named(look.namespace, wanted, others=not followers_only)
+
+    watch = _Watch(lambda: session.begin(ctx, home, namespace), fill, timeout, output == "json")
     try:
-        survey, namespace = session.begin(ctx, home, namespace)
-        survey, look, result = _watch(survey, namespace, wanted, deadline, progress)
+        look, result = watch.until_result()
     except RollcallError as error:
         raise click.UsageError(str(error)) from None  # 1 is kept for a content that failed
     message = _conclusion(look, result, timeout)
     if output == "json":
-        terminal.show_json(_report(look, result, message) | session.report(survey))
+        terminal.show_json(_report(look, result, message) | session.report(look.survey))
     else:
-        session.show_notes(survey)
+        session.show_notes(look.survey)
         terminal.say(message, err=result != "done")
     return _EXIT_CODES[result]
 
@@ -93,103 +84,95 @@ def wait(
 flags.add_to(wait, hidden=True)
 
 
-def _watch(
-    survey: Survey,
-    namespace: str,
-    wanted: Sequence[tuple[str, str]],
-    deadline: float,
-    progress: terminal.Progress,
-) -> tuple[Survey, _Look, str]:
-    started, look = time.monotonic(), None
-    patience = min(started + _RECORDED_WITHIN + survey.settings.quiet_period, deadline)
-    while True:
-        began = time.monotonic()
+class _Watch:
+    def __init__(
+        self,
+        begin: Callable[[], tuple[Survey, str]],
+        fill: Callable[[Look], None],
+        timeout: float,
+        to_stderr: bool,
+    ) -> None:
+        self._begin, self._fill, self._progress = begin, fill, terminal.Progress(to_stderr)
+        self._started = self._answered_at = time.monotonic()
+        self._deadline = self._started + timeout
+        self._last: Look | None = None
+
+    def until_result(self) -> tuple[Look, str]:
+        while True:
+            began = time.monotonic()
+            trouble, look = self._look_again(), self._last
+            now = time.monotonic()
+            if look:
+                _show(self._progress, look, trouble)
+                patience = self._started + _RECORDED_WITHIN + look.survey.settings.quiet_period
+                if not trouble and (result := look.result(now < min(patience, self._deadline))):
+                    return look, result
+            if now >= self._deadline:
+                if look is None:
+                    raise RollcallError(trouble)
+                return look, "timeout"
+            pause = min(max((now - self._started) / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            time.sleep(min(max(pause, 2 * (now - began)), self._deadline - now))
+
+    def _look_again(self) -> str:
+        """Returns what kept it from that, if it may pass."""
+        last = self._last
+        look = Look(last.survey.afresh(), last.namespace) if last else Look(*self._begin())
         try:
-            look = _look(survey, namespace, wanted)
-        except ApiError as error:
-            if look is None or 0 < error.status < 429:
-                raise
-            _show(progress, look, f"trying again: {error}")
-        else:
-            _show(progress, look)
-            if result := _result(look, is_patient=time.monotonic() < patience):
-                return survey, look, result
-        now = time.monotonic()
-        if now >= deadline:
-            return survey, look, "timeout"
-        pause = min(max((now - started) / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-        time.sleep(min(max(pause, 2 * (now - began)), deadline - now))
-        survey = survey.afresh()
-
-
-def _look(survey: Survey, namespace: str, wanted: Sequence[tuple[str, str]]) -> _Look:
-    workloads, sources = named(survey, namespace, wanted)
-    look, labels = _Look(), dict[str, set[str]]()
-
-    def add(consumer: ConsumerStatus, followed: Sequence[str]) -> None:
-        name = targets.name_of(consumer.live.workload.key, namespace)
-        look.consumers[name] = consumer
-        labels.setdefault(name, set()).update(followed)
-
-    for consumer in workloads:
-        add(consumer, list(consumer.followed))
-        look.doubt = look.doubt or "; ".join(consumer.unverified)
-    for source in sources:
-        for consumer in source.consumers:
-            add(consumer, [source.ref.label(consumer.live.workload.key.namespace)])
-        if source.staged and source.staged.waiting and source.staged.in_stage:
-            look.stages.append(f"{source.label} is at stage {source.staged.stage}")
-    if sources and not survey.complete:
-        look.doubt = "you may not see all that follows it"
-    look.verdicts = {name: verdict_of(one, labels[name]) for name, one in look.consumers.items()}
-    look.may_be_verified = any(
-        followed.condition == "unverified" and followed.follow.source not in survey.hidden
-        for name, consumer in look.consumers.items()
-        for followed in map(consumer.followed.__getitem__, labels[name])
-    )
-    return look
-
-
-def _result(look: _Look, is_patient: bool) -> str:
-    """Empty while there is something to wait for."""
-    if ending := next(filter(look.first, ("halted", "failed")), None):
-        return ending
-    if look.first("waiting") or (look.may_be_verified and is_patient):
+            self._fill(look)
+        except RollcallError as error:
+            status = error.status if isinstance(error, ApiError) else None
+            is_outage = last and status is not None and not 0 < status < 429
+            if is_outage or self._is_restarting(look.survey, was_refused=status == 403):
+                return f"trying again: {error}"
+            raise
+        if self._is_restarting(look.survey):
+            return f"trying again: the API server refuses to show {min(look.survey.refused)}"
+        self._last, self._answered_at = look, time.monotonic()
         return ""
-    return "unverified" if look.first("unverified") or look.doubt else "done"
+
+    def _is_restarting(self, survey: Survey, was_refused: bool = False) -> bool:
+        """Whether a refusal is not one that this user always gets."""
+        usual = self._last.survey.refused if self._last else set()
+        is_recent = time.monotonic() < self._answered_at + _RESTARTS_WITHIN
+        if not (is_recent and (was_refused or survey.refused - usual)):
+            return False
+        return self._last is not None or survey.refuses_everything()
 
 
-def _show(progress: terminal.Progress, look: _Look, trouble: str = "") -> None:
+def _show(progress: terminal.Progress, look: Look, trouble: str) -> None:
     counts = Counter(verdict.word for verdict in look.verdicts.values())
     total = ", ".join(f"{count} {word}" for word, count in sorted(counts.items()))
     order = ("failed", "unready", "rolling")
     rows = [[name, verdict.word, verdict.detail] for name, verdict in look.verdicts.items()]
     if progress.is_live and len(rows) > progress.most_rows:
         rows.sort(key=lambda row: (row[1] not in order, row[1] == "current"))
-    progress.show(rows, [*look.stages, *filter(None, [trouble])], total)
+    progress.show(rows, [*look.remarks, *filter(None, [trouble])], total)
 
 
-def _conclusion(look: _Look, result: str, timeout: float) -> str:
-    count = terminal.counted(len(look.verdicts), "workload")
+def _conclusion(look: Look, result: str, timeout: float) -> str:
+    count = terminal.counted(len(look.consumers), "workload")
     if result == "done":
-        return f"Done: {count} on the current content." if look.verdicts else "Nothing follows it."
-    found = look.first("waiting" if result == "timeout" else result)
-    name, detail = (found[0], found[1].detail) if found else ("", look.doubt)
-    if result == "halted":
-        return f"Failed: {detail}"
-    if result == "failed":
-        return f"Failed: the restart of {name}: {detail}"
+        return f"Done: {count} on the current content." if look.consumers else "Nothing follows it."
+    found = look.having("waiting" if result == "timeout" else result)
+    name, detail = next(((name, one.detail) for name, one in found.items()), ("", look.doubt))
+    if result == "timeout":
+        left = sum(look.verdicts[name].result != "done" for name in look.consumers)
+        first = f"; {name}: {detail}" if name else ""
+        return f"Timed out after {timeout:g}s, with {left} of {count} to go{first}"
     if result == "unverified":
-        return f"Not verified: {detail}"
-    left = sum(verdict.result != "done" for verdict in look.verdicts.values())
-    return f"Timed out after {timeout:g}s, with {left} of {count} to go" + (
-        f"; {name}: {detail}" if name else ""
-    )
+        return f"Not verified: {terminal.listed(list(found))}{': ' * bool(found)}{detail}"
+    is_restart = result == "failed" and name in look.consumers
+    return f"Failed: the restart of {name}: {detail}" if is_restart else f"Failed: {detail}"
 
 
-def _report(look: _Look, result: str, message: str) -> Json:
-    consumers = [
-        consumer.report() | {"result": look.verdicts[name].result}
-        for name, consumer in look.consumers.items()
-    ]
-    return {"result": result, "message": message, "consumers": consumers}
+def _report(look: Look, result: str, message: str) -> Json:
+    return {
+        "result": result,
+        "message": message,
+        "consumers": [
+            consumer.report() | {"result": look.verdicts[name].result}
+            for name, consumer in look.consumers.items()
+        ],
+        "otherPods": [pod._asdict() for pod in look.other_pods],
+    }

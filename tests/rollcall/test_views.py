@@ -124,8 +124,8 @@ def test_status_gives_the_states_of_the_exporters_gauges(view):
 def test_the_table_and_the_check(view, shop):
     ran = view("status", "--check")
     rows = [line.split() for line in ran.out.splitlines()]
-    assert rows[0] == ["WORKLOAD", "STATE", "FOLLOWS", "DETAIL"]
-    assert ["deployment/web", "current", "configmap/app,secret/db"] in rows
+    assert rows[0] == ["WORKLOAD", "STATE", "FOLLOWS", "READY", "DETAIL"]
+    assert ["deployment/web", "current", "configmap/app,secret/db", "0/0"] in rows
     assert "4 current, 2 waiting, 1 rolling, 1 failed, 2 stale" in ran.err
     assert f"Rollcall in {shop.home} (--namespaces={shop.ns} --reload-strategy=anno" in ran.err
     assert (ran.code, view("status").code) == (1, 0)
