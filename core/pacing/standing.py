@@ -37,7 +37,7 @@ def started_on(entry: Entry, pod: Pod) -> bool:
     """Whether the times alone show that the pod has the entry's content."""
     if entry.origin == record.IMMUTABLE:
         return False
-    moments = {pod.first_started_at, pod.started_at} if pod.has_started else set()
+    moments = set(pod.starts)
     if not entry.origin:
         # Its volumes are filled as soon as it is made, and follow an edit only a while later.
         moments.add(pod.created)

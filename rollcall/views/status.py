@@ -121,9 +121,7 @@ flags.add_to(status, hidden=True)
 def _exit_code(
     survey: Survey, consumers: Sequence[ConsumerStatus], others: Sequence[Sequence[OtherPod] | None]
 ) -> int:
-    has_old_others = any(
-        pod.runs in ("older", "terminating") for pods in others for pod in pods or ()
-    )
+    runs = {pod.runs for pods in others for pod in pods or ()}
     is_behind = any(c.state.name not in ("current", "unverified") or c.crashing for c in consumers)
     if is_behind or runs & {"older", "terminating"}:
         return 1
