@@ -12,7 +12,7 @@ from core.model import record
 from core.model.record import Entry, Halt, Pending, Record
 from core.model.sources import short_hash
 from core.model.workload import Workload, WorkloadKey
-from core.pacing import halts, holds, outcomes, ranks
+from core.pacing import halts, holds, ranks
 from core.pacing.policy import Policy
 from core.pacing.staging import Staging
 
@@ -99,7 +99,7 @@ def member_of(
         "unrecorded",
         staging,
         is_canary=policy.is_canary,
-        goes_down=_goes_down(workload, policy),
+        goes_down=workload.progress.goes_down or (policy.evicts and workload.progress.wanted == 1),
         uid=short_hash(workload.uid),
         has_entry=label in written.sources,
         content="" if is_behind else entry.content,
@@ -110,7 +110,9 @@ def member_of(
         return _started(member, workload, policy, written, entry, now)
     halt = None if is_behind or pending is None else pending.halts.get(label)
     member = member._replace(halt=halt and halts.seen_from(workload.key.namespace, halt))
-    if pending and not is_behind and _is_ranked(pending, policy, written, settings, now):
+    # A deploy since its record was written may have taken the change to its pods.
+    is_recorded = pending and not is_behind and pending.template in ("", workload.template)
+    if pending and is_recorded and _is_ranked(pending, policy, written, settings, now):
         return member._replace(state="waiting", place=_place_of(pending))
     # Its record may never say more, if admission makes a rollout of every write.
     hold = holds.blocking_hold(policy, now)
@@ -141,12 +143,6 @@ def _place_of(pending: Pending) -> Place:
     return _PLACES.get(pending.rank, Place.UNREADY if pending.unready else Place.LAST)
 
 
-def _goes_down(workload: Workload, policy: Policy) -> bool:
-    progress = workload.progress
-    replaces_in_place = policy.evicts or workload.kind.slug in ("statefulset", "daemonset")
-    return replaces_in_place and progress.wanted == 1
-
-
 def _started(
     member: Member, workload: Workload, policy: Policy, written: Record, entry: Entry, now: float
 ) -> Member | None:
@@ -168,6 +164,4 @@ def _started(
     is_stopped = progress.phase == "stale" or (
         hold and hold.reason != holds.WINDOW and not roll.forced
     )
-    if is_stopped or not (progress.wanted and outcomes.own_roll(workload, written)):
-        return None
-    return member._replace(state="rolling")
+    return None if is_stopped or not progress.wanted else member._replace(state="rolling")

@@ -13,7 +13,7 @@ from core.model import record
 from core.model.record import Halt, Pending, Record
 from core.model.sources import ABSENT
 from core.model.workload import Workload
-from core.pacing import halts, holds, loops, outcomes, owed, ranks, undoing
+from core.pacing import halts, holds, last_roll, loops, outcomes, owed, ranks, undoing
 from core.pacing.facts import UNKNOWN, Facts, Turn, Unknown
 from core.pacing.holds import Hold
 from core.pacing.policy import Policy
@@ -61,6 +61,8 @@ def need_of(
     asked = _Question(workload, policy, facts, settings, now)
     judged = outcomes.judge(workload, written, facts, settings, now)
     written = owed.without_replaced_pods(workload, judged.record, facts, now)
+    if is_deployed_over(workload, written):
+        written = _without_trials(written)
     if policy.restart not in ("", written.restart):
         need = _on_request(asked, structs.replace(written, restart=policy.restart))
     elif written.pending:
@@ -73,6 +75,19 @@ def need_of(
         due_at=min(filter(None, (judged.due_at, need.hold and need.hold.until)), default=None),
         look_at=None if written.evicting and need.hold else min(filter(None, looks), default=None),
     )
+
+
+def is_deployed_over(workload: Workload, written: Record) -> bool:
+    """Whether someone's pod template has replaced that of a roll on trial, before it failed."""
+    if written.roll is None or written.roll.outcome == record.FAILED:
+        return False
+    return outcomes.is_baking(written) and not last_roll.own_roll(workload, written)
+
+
+def _without_trials(written: Record) -> Record:
+    """The handler has found that the new template does not carry the trial on."""
+    ended = {k: structs.replace(e, stage="") for k, e in written.sources.items() if e.is_on_trial}
+    return structs.replace(written, sources=written.sources | ended)
 
 
 def _for_evictions(asked: _Question, written: Record) -> Need:
@@ -121,7 +136,7 @@ def _for_pending(asked: _Question, written: Record, pending: Pending) -> Need:
         is_trial &= ranks.can_prove(workload, policy, asked.settings)
         bakes = {label: turn.bake for label, turn in turns.items() if is_trial}
         return Need(structs.replace(written, pending=pending), step, None, is_unknown, bakes=bakes)
-    template = workload.template if hold.reason == holds.MISSING else ""
+    template = workload.template if hold.reason == holds.MISSING or pending.rank else ""
     pending = structs.replace(pending, **hold._asdict(), template=template)
     halted = {label: turn.halt for label, turn in turns.items() if turn.halt}
     return Need(structs.replace(written, pending=pending), hold=hold, halts=halted)
@@ -234,5 +249,5 @@ def _has_failing_pods(asked: _Question, written: Record, pending: Pending) -> bo
     roll = outcomes.own_roll(asked.workload, written)
     is_for_same = roll and not roll.sources.keys().isdisjoint(pending.sources)
     pods = asked.facts.pods() if roll and is_for_same and (roll.is_open or roll.bake) else UNKNOWN
-    new = [] if pods is UNKNOWN else outcomes.new_pods(written, pods)
+    new = [] if pods is UNKNOWN else outcomes.pods_of_roll(asked.workload, written, pods)
     return any(pod.has_failed or (pod.restarts and not pod.ready) for pod in new)

@@ -14,7 +14,7 @@ from core.model import record
 from core.model.record import Record
 from core.model.sources import ABSENT, SourceRef, Verb
 from core.pacing import holds, looks, staging
-from core.pacing.needs import Need, need_of
+from core.pacing.needs import Need, is_deployed_over, need_of
 from exporter.cache import evidence
 from exporter.cache.index import Index
 from exporter.cache.observations import Consumer
@@ -198,6 +198,8 @@ def _for_difference(consumer: Consumer, written: Record, need: Need) -> Assessme
     label = min(new.sources) if new and new.rank else ""
     ref = SourceRef.from_label(label, consumer.workload.key.namespace)
     source = (ref, new.sources[label]) if new and ref and ref.kind in kinds.SOURCES else None
+    if is_deployed_over(consumer.workload, written):
+        return Assessment("a deploy has replaced its roll")
     if need.step == "evict":
         return Assessment("pods are to be evicted", polls=True)
     if need.step:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from core.following.source_lists import ignored_keys
 from core.model import digests, record
 from core.model.record import Entry, Pending, Record
-from core.pacing import outcomes, ranks, staging
+from core.pacing import ranks, staging
 from core.pacing.needs import Need
 from handler.plan.question import Question
 
@@ -89,7 +89,7 @@ def _last_good(asked: Question, label: str, old: Entry, new: Entry) -> str:
     is_unproved = old.is_on_trial or (
         roll and roll.outcome not in (record.SUCCEEDED, record.STARTED)
     )
-    is_in_trouble = outcomes.has_failed(workload, before) or not workload.progress.is_available
-    if is_owed or is_unproved or (old.adopted and is_in_trouble) or old.digest == new.digest:
+    is_up = workload.progress.is_available and workload.progress.wanted
+    if is_owed or is_unproved or not is_up or old.digest == new.digest:
         return old.last_good
     return old.digest[-_SHORT:]

@@ -72,9 +72,8 @@ def create_for_halt(api: Api, halted: Halted) -> bool:
     """False when another handler has been first."""
     ref = halted.source
     about = _reference(kinds.SOURCES[ref.kind], ref.namespace, ref.name, halted.uid)
-    return _create(
-        api, about, KubeEvent("Warning", "RolloutHalted", endings.halt_message(halted)), {}
-    )
+    event = KubeEvent("Warning", "RolloutHalted", endings.halt_message(halted), halted.halt.roll)
+    return _create(api, about, event, {})
 
 
 def _reference(resource: Resource, namespace: str, name: str, uid: str) -> Json:
