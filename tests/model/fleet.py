@@ -13,8 +13,10 @@ from tests.model.kubelet import Kubelet
 from tests.model.ledger import Ledger, Version
 from tests.model.rest_judge import RestJudge
 from tests.model.server import NAMESPACE
+from tests.model.stage_judge import StageJudge
 from tests.model.system import System
 from tests.model.truth import MALFORMED, Truth
+from tests.model.word_judge import WordJudge
 from tests.model.write_judge import WriteJudge
 from tests.support import manifests
 
@@ -36,6 +38,7 @@ _PLURALS = {
     NAMESPACE: "namespaces",
 }
 _STEP_SECONDS = 1
+_MOST_RESUMES = 12
 
 
 class Fleet(System):
@@ -46,8 +49,14 @@ class Fleet(System):
         self.controllers = Controllers(self.server, self.kubelet, self._clock)
         self.truth = Truth(self)
         self.ledger = Ledger(self, self.truth)
-        self._write_judge = WriteJudge(self, self.truth, self.ledger)
-        self._rest_judge = RestJudge(self, self.truth, self.ledger)
+        self.dropped_stages = {}
+        """By source, the stages that it had when a change dropped the annotation."""
+        self._stage_judge = StageJudge(self, self.truth, self.ledger)
+        self._write_judge = WriteJudge(self, self.truth, self.ledger, self._stage_judge)
+        self._word_judge = WordJudge(self, self.truth)
+        self._rest_judge = RestJudge(
+            self, self.truth, self.ledger, self._stage_judge, self._word_judge
+        )
         self._numbers = itertools.count(1)
         self._last_annotations = {}
         for source in SOURCES:
@@ -60,14 +69,27 @@ class Fleet(System):
     def names(self):
         return [name for name in WORKLOADS if self.live(name)]
 
+    def annotations(self, name):
+        return (self.live(name) or {"metadata": {}})["metadata"].get("annotations", {})
+
     def setting(self, name, key):
-        found = self.live(name) or {"metadata": {}}
-        return found["metadata"].get("annotations", {}).get(f"rollcall/{key}", "")
+        return self.annotations(name).get(f"rollcall/{key}", "")
 
     # Sources
 
     def edit(self, source, effect="good"):
         self._write_source(source, f"{effect} {next(self._numbers)}")
+
+    def replace(self, source, effect="good"):
+        """As `kubectl replace`, which drops the annotations."""
+        self._write_source(source, f"{effect} {next(self._numbers)}", keeps_annotations=False)
+
+    def remake(self, source):
+        """Deletes it, lets the programs notice, and creates it again as it was."""
+        if self.live(source):
+            self.remove(source)
+            self.run(30)
+            self.revert(source)
 
     def revert(self, source):
         """To the content that it had before its last edit or its deletion."""
@@ -83,8 +105,18 @@ class Fleet(System):
 
     def resume(self, source):
         """As `rollcall resume`."""
-        if rolls := [one.id for one in self.ledger.failures.values() if source in one.read]:
-            self.set(source, "resume", ",".join(sorted(rolls)))
+        change = self.live(source) and self._stage_judge.change(source)
+        if ids := change and change.resume_ids:
+            self.set(source, "resume", ",".join([self.setting(source, "resume"), *ids]))
+        return bool(ids)
+
+    def insist(self):
+        """Someone resumes for as long as that has anything to pass."""
+        for _ in range(_MOST_RESUMES):
+            self._rest()
+            if not [source for source in SOURCES if self.resume(source)]:
+                break
+        self._stage_judge.check_resumed()
 
     # Workloads
 
@@ -106,11 +138,14 @@ class Fleet(System):
     def delete(self, name):
         self.server.delete(_PLURALS[name], name)
         self.server.refused.discard(name)
+        self.server.stamped.discard(name)
         for pod in self.kubelet.pods_of(name):
             self.kubelet.delete(pod)
 
     def set(self, name, key, value=None):
         """An annotation of a workload, a source or the namespace. No value removes it."""
+        if key == "stages" and self.live(name):
+            self.dropped_stages.pop(name, None)
         self._patch(name, {"metadata": {"annotations": {f"rollcall/{key}": value and str(value)}}})
 
     def after(self, name, other):
@@ -139,6 +174,7 @@ class Fleet(System):
             container = found["spec"]["template"]["spec"]["containers"][0]
             container["image"] = f"app:{next(self._numbers)}"
             self.server.put(_PLURALS[name], found)
+            self._stage_judge.note_deploy(name)
 
     def scale(self, name, replicas):
         if name != "t":
@@ -153,6 +189,11 @@ class Fleet(System):
         if self.live(name) and self.truth.record(name):
             (self.server.refused.add if is_on else self.server.refused.discard)(name)
             self.ledger.disturb(name)
+            self.ledger.refusal_ended_at = self.ledger.refusal_ended_at if is_on else self.now
+
+    def stamp(self, *names):
+        """Admission puts the version of `one` in their pod templates whenever Rollcall writes."""
+        self.server.stamped.update(names)
 
     # Pods
 
@@ -174,6 +215,7 @@ class Fleet(System):
 
     def crash_exporter(self):
         super().crash_exporter()
+        self._stage_judge.note_gap()
         self.ledger.gap_at = self.now
 
     def start_exporter(self):
@@ -182,6 +224,7 @@ class Fleet(System):
 
     def relist(self, plural):
         super().relist(plural)
+        self._stage_judge.note_gap()
         self.ledger.gap_at = self.now
 
     # The end
@@ -189,6 +232,7 @@ class Fleet(System):
     def finish(self):
         """At rest as it is, then with the holds lifted, and then with the content mended too."""
         self._rest()
+        self.server.stamped.clear()
         for name in self.names():
             self.refuse(name, False)
             self.pause(name, False)
@@ -239,18 +283,32 @@ class Fleet(System):
         if found := self.server.get(_PLURALS[name], name):
             self.server.put(_PLURALS[name], manifests.merged(found, patch))
 
-    def _write_source(self, source, value):
+    def _write_source(self, source, value, keeps_annotations=True):
         self.versions[source].append(Version(value, self.server.version + 1, self.now))
+        self.server.stamp = str(len(self.versions["one"]))
         metadata = {"name": source, "annotations": self._last_annotations.get(source)}
         found = self.server.get(_PLURALS[source], source) or {"metadata": metadata}
+        if not keeps_annotations:
+            dropped = found["metadata"].pop("annotations", None) or {}
+            self._note_dropped(source, dropped.get("rollcall/stages"))
         text = base64.b64encode(value.encode()).decode() if SOURCES[source] == "Secret" else value
         self.server.put(_PLURALS[source], found | {"data": {"key": text}})
+
+    def _note_dropped(self, source, stages):
+        """Consumers can keep only stages that were there when their records were last written."""
+        records = filter(None, map(self.truth.record, self.names()))
+        written_at = min((written.serial / 1000 for written in records), default=0)
+        if stages == MALFORMED or written_at <= self.ledger.staged_at[source]:
+            self.dropped_stages.pop(source, None)
+        elif stages:
+            self.dropped_stages[source] = stages
 
     def _move_cluster(self):
         before = self.server.version, len(self.kubelet.pods)
         dues = [self.kubelet.advance(pod) for pod in list(self.kubelet.pods.values())]
         dues += [self.controllers.sync(_PLURALS[name], name) for name in self.names()]
         self.ledger.note_health()
+        self._word_judge.check()
         has_moved = before != (self.server.version, len(self.kubelet.pods))
         return self.now + _STEP_SECONDS if has_moved else min(dues, default=math.inf)
 
@@ -271,3 +329,5 @@ class Fleet(System):
             self.ledger.note_edit((new or old)["metadata"]["name"], old, new)
         elif by == "rollcall" and plural != "leases":
             self._write_judge.check_patch(new["metadata"]["name"], old, new)
+            self._word_judge.check()
+        self._stage_judge.note_write()

@@ -110,4 +110,5 @@ class Kubelet:
         ready = {"type": "Ready", "status": str(pod.is_ready)}
         ready["lastTransitionTime"] = rfc3339(pod.ready_changed)
         pod.found["status"] = {"conditions": [ready], "containerStatuses": [container]}
+        pod.found["status"]["startTime"] = rfc3339(pod.created)
         self._server.version += 1

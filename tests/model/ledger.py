@@ -51,6 +51,10 @@ class Account:
     disturbed_at: float = 0
     """When it was last held, unavailable or changed."""
     deployed_at: float = 0
+    has_run: set = field(default_factory=set)
+    """Each source and content with which a pod has been Ready."""
+    troubled_at: float = 0
+    """When a pod last crashed, hung or lacked a source."""
 
 
 class Ledger:
@@ -66,6 +70,7 @@ class Ledger:
         """By source, when the annotations that stage it last changed."""
         self.gap_at = 0
         """When the exporter last lost sight of the order of writes."""
+        self.refusal_ended_at = 0
         self._halting = set()
 
     def __getitem__(self, name):
@@ -81,12 +86,13 @@ class Ledger:
         written, fleet = self._truth.record(name), self._fleet
         if not written or fleet.setting(name, "action") == "notify":
             return False
-        is_behind = any(
-            fleet.versions[source][-1].value not in (None, version.value)
-            for source, versions in self[name].recorded.items()
-            for version in versions[-1:]
-        )
+        is_behind = any(self.is_behind(name, source) for source in list(self[name].recorded))
         return bool(written.pending or written.evicting or is_behind)
+
+    def is_behind(self, name, source):
+        """Whether the source has another content than its record describes."""
+        live = self._fleet.versions[source][-1].value
+        return any(live not in (None, one.value) for one in self[name].recorded[source][-1:])
 
     def disturb(self, name):
         self[name].disturbed_at = self._fleet.now
@@ -98,6 +104,12 @@ class Ledger:
         for name in self._fleet.names():
             if not truth.is_available(name) or truth.may_be_held(name):
                 self[name].disturbed_at = now
+            ready = (pod for pod in truth.pods(name) if pod.is_ready)
+            self[name].has_run |= {
+                (s, version.value) for pod in ready for s, version in pod.readings
+            }
+            if any(pod.trouble not in ("", "new") for pod in truth.pods(name)):
+                self[name].troubled_at = now
             for roll in self[name].rolls[-1:]:
                 has_old = any(pod in roll.old_pods for pod in truth.pods(name))
                 is_done = truth.is_healthy(name) and not has_old
@@ -110,7 +122,9 @@ class Ledger:
         """By a person."""
         fleet = self._fleet
         if name in (*fleet.versions, NAMESPACE):
-            before, after = (one and one["metadata"].get("annotations") for one in (old, new))
+            if None in (old, new) or fleet.dropped_stages.get(name):
+                return  # the stages outlast a deletion, and a write that drops them
+            before, after = (one["metadata"].get("annotations") for one in (old, new))
             for source in [name] if name in fleet.versions else fleet.versions:
                 self.staged_at[source] = self.staged_at[source] if before == after else fleet.now
             return
@@ -160,8 +174,12 @@ class Ledger:
         if name == "r" and fleet.setting("t", "rolled-for") != roll.id:
             # Its Deployment has rolled as a consumer in its own right, so this restarts nothing.
             roll.old_pods, roll.is_over, roll.could_prove = [], True, set()
+        if written.roll.carried:  # someone's deploy, which no limit could have stopped
+            deployed = self._truth.template(name)["spec"]
+            roll.old_pods = [pod for pod in pods if pod.found["spec"] != deployed]
+            roll.is_forced, roll.could_prove = True, set()
         account.rolls.append(roll)
-        self.rolls[name] += 1
+        self.rolls[name] += not written.roll.carried
         return roll
 
     def note_outcome(self, name, outcome):

@@ -21,6 +21,7 @@ from exporter.watching.feeds.base import Arrival
 from handler import reconcile, targets
 from handler.apply.slots import Slots
 from handler.http.receive import receive
+from handler.http.trust import Trust
 from handler.read.peers import Peers
 from handler.read.reader import Reader
 from handler.read.scope import Scope
@@ -122,7 +123,9 @@ class Handling:
         """`peers` is what that handler remembers from its last event."""
         headers = {"ce-specversion": "1.0", "ce-id": "1", "ce-source": "model"}
         headers |= {"ce-type": event.type, "ce-subject": event.subject}
-        self.task = receive(headers, msgspec.json.encode(event.data), settings)
+        self.task = receive(
+            headers, msgspec.json.encode(event.data), settings, lambda *_: Trust.SENDER
+        )
         self._api, self._settings = SteppedApi(server, clock), settings
         self.peers = self._remembered = peers or Peers()
         self.advances, self.began = 0, clock()

@@ -3,16 +3,15 @@
 What Rollcall says is checked against the fleet.
 """
 
-from core.model import pods, record
-from core.model.workload import project
-from core.pacing.state import state_of
+from core.model import record
 from tests.model.controllers import is_paused
 from tests.model.promises import require
 
 
 class RestJudge:
-    def __init__(self, fleet, truth, ledger):
-        self._fleet, self._truth, self._ledger = fleet, truth, ledger
+    def __init__(self, fleet, truth, ledger, stages, word):
+        self._fleet, self._truth, self._ledger, self._stages = fleet, truth, ledger, stages
+        self._word = word
 
     def check(self):
         truth = self._truth
@@ -21,7 +20,9 @@ class RestJudge:
             if not (written and truth.template(name)) or truth.is_unwritable(name):
                 continue
             is_stopped = is_paused(self._fleet.live(name))
-            if pending := written.pending:
+            if (pending := written.pending) and pending.reason == "stage":
+                self._stages.check_wait(name, pending)
+            elif pending:
                 is_true = self._is_true(name, pending)
                 require(is_true, f"stuck: {name} waits for no reason: {pending.reason}")
             elif written.roll and written.roll.is_open:
@@ -33,7 +34,7 @@ class RestJudge:
                 is_stopped = is_stopped or written.evicting or not truth.is_healthy(name)
                 has_reason = is_stopped or pending or written.stale == record.NOTIFIED
                 require(has_reason, f"missed: {missed}")
-                require(self._state(name) != "current", f"untrue: {name} is current, but {missed}")
+            self._word.check_at_rest(name)
 
     def check_recovered(self):
         """With no hold and good content, nothing is left. So there is no deadlock."""
@@ -58,18 +59,6 @@ class RestJudge:
         later = [v.value for v in recorded if v.number >= version.number][:1]
         return not earlier or earlier == later != [version.value]
 
-    def _state(self, name):
-        """As `rollcall status` would give it."""
-        workload = self._projected(name)
-        if workload.template_from:
-            workload = workload.with_template_of(self._projected("t"))
-        running = [pods.project(pod.found) for pod in self._truth.pods(name)]
-        return state_of(workload, self._truth.record(name), pods=running).name
-
-    def _projected(self, name):
-        found, settings = self._fleet.live(name), self._fleet.settings
-        return project(settings.workload_kinds[found["kind"].lower()], found, settings)
-
     def _is_true(self, name, pending):
         fleet, truth, ledger = self._fleet, self._truth, self._ledger
         firsts = filter(None, (truth.predecessor(name), "t" * (name == "r")))
@@ -86,7 +75,6 @@ class RestJudge:
             "max-concurrent-rollouts": fleet.server.refused,
             "max-failed-rollouts": is_blocked or any(map(ledger.has_failed, fleet.names())),
             "halted": halts and all(roll in ledger.failures for roll in halts),
-            "stage": is_blocked,
         }.get(pending.reason)
 
     def _cannot_end(self, name):

@@ -1,6 +1,6 @@
 """Random stories for the fleet. A story is its flags and its steps, as text.
 
-    python -m tests.model.search FIRST_SEED COUNT
+    python -m tests.model.search FIRST_SEED COUNT [staged]
 
 prints each story that breaks a promise, cut down to the steps that matter.
 """
@@ -32,6 +32,15 @@ _TOPICS = {
     "faults": "crash_exporter, start_exporter, lose, duplicate, sync, crash_handler 0, watch P 1,"
     "watch P, relist P, step 0 2, step 1 3, step 0, step 1, deliver 0, deliver, read 0, read 1",
 }
+# What a bad or a good change meets in `staged_story_of`.
+_NOISE = (
+    "away 25, away 70, lose, duplicate, crash_exporter, crash_handler 0, decide, read 0, read 1,"
+    "step 0, step 1, deliver 0, relist P, watch P 1, refuse W, refuse W, refuse W 0, scale W 0,"
+    "scale W 1, scale W 3, deploy W, deploy W, delete W, add W, pause W, pause W 0, remake one,"
+    "set W freeze true, set W freeze, set W delay 20s, set W canary true, kill_pod W, crash_pod W,"
+    "edit two, edit two crash, set one note 1"
+)
+_CHANGES = "edit one crash, edit one crash, edit one hang, replace one crash, edit one, revert one"
 _STAGING = "set S stages 1, set S stages soon, set W canary true, resume S"
 _PROGRESS = (
     "decide, handle, handle, announce, tick, tick, wait 12, run 1, run 3, run 10, run 25, run 45,"
@@ -66,10 +75,28 @@ def story_of(seed):
     steps.append("run 20")
     for _ in range(chance.randint(4, 14)):
         for options in (chance.choice([_EDITS, *choices]), *[_PROGRESS] * chance.randint(0, 2)):
-            words = {"W": names, "V": names, "S": ("one", "two"), "P": _WATCHES}
-            step = chance.choice(options.split(",")).split()
-            steps.append(" ".join(chance.choice(words.get(word, [word])) for word in step))
+            steps.append(_one_of(options, chance, names))
     return "; ".join(steps)
+
+
+def staged_story_of(seed):
+    """Changes with a first stage of one, amid faults, scaling, deploys and deletions."""
+    chance = random.Random(seed)
+    names = chance.sample("abcd", chance.choice((3, 3, 4)))
+    steps = ["quiet 2"] * (chance.random() < 0.3) + ["cap 2"] * (chance.random() < 0.1)
+    steps += [f"add {' '.join(names)}", f"set one stages {chance.choice(('1', '1,2'))}", "run 20"]
+    for _ in range(chance.choice((1, 1, 2))):
+        options = [*[_NOISE] * chance.randint(0, 2), _CHANGES]
+        for _ in range(chance.randint(1, 4)):
+            options += [*[_PROGRESS] * chance.randint(0, 1), _NOISE]
+        steps += [_one_of(each, chance, names) for each in (*options, _PROGRESS)]
+    return "; ".join(steps + ["insist"] * (chance.random() < 0.5))
+
+
+def _one_of(options, chance, names):
+    words = {"W": names, "V": names, "S": ("one", "two"), "P": _WATCHES}
+    step = chance.choice(options.split(",")).split()
+    return " ".join(chance.choice(words.get(word, [word])) for word in step)
 
 
 def begin(story):
@@ -113,11 +140,12 @@ def shortened(story):
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
+    first, count = map(int, sys.argv[1:3])
+    tell = staged_story_of if sys.argv[3:] else story_of
     failures = 0
     for seed in range(first, first + count):
-        if broken_by(story_of(seed)):
-            failures, story = failures + 1, shortened(story_of(seed))
+        if broken_by(tell(seed)):
+            failures, story = failures + 1, shortened(tell(seed))
             sys.stdout.write(f"{seed}: {story}\n    {broken_by(story)}\n")
             sys.stdout.flush()
     sys.exit(f"{failures} of {count} stories broke a promise" if failures else 0)

@@ -24,6 +24,9 @@ class Server:
         self.objects = defaultdict(dict)
         self.refused = set()
         """The names of the workloads whose patches admission refuses."""
+        self.stamped = set()
+        """Of those in whose pod templates admission puts `stamp` when Rollcall patches them."""
+        self.stamp = ""
         self._clock, self._on_write = clock, on_write
         self.objects["namespaces"][NAMESPACE] = {
             "metadata": {"name": NAMESPACE, "resourceVersion": "0"}
@@ -47,6 +50,9 @@ class Server:
         if old is None:
             metadata["uid"] = f"{self.version:08}-uid"
             metadata["creationTimestamp"] = values.rfc3339(self._clock())
+        if "data" in new and new["data"] != (old and old["data"]):
+            time = values.rfc3339(self._clock()) if old else metadata["creationTimestamp"]
+            metadata["managedFields"] = [{"manager": by, "time": time, "fieldsV1": {"f:data": {}}}]
         if "spec" in new:
             is_edited = not old or _counted(plural, old) != _counted(plural, new)
             metadata["generation"] = (old["metadata"]["generation"] if old else 0) + is_edited
@@ -92,6 +98,9 @@ class Server:
             return ApiError(422, "the patch does not apply")
         if name in self.refused:
             return ApiError(403, "admission refuses it")
+        if name in self.stamped:
+            stamp = {"spec": {"template": {"metadata": {"annotations": {"stamp": self.stamp}}}}}
+            found = manifests.merged(found, stamp)
         if not is_dry_run:
             self.put(plural, found, by="rollcall")
         return found

@@ -17,6 +17,11 @@ _MOST_ROUNDS = 600
 _LONG_QUIET = 4000
 
 
+def _workloads_in(event):
+    hints = event.data.consumers if event.data else ()
+    return {hint.workload.rpartition("/")[2] for hint in hints}
+
+
 class System(ABC):
     def __init__(self, settings):
         self.settings = settings
@@ -113,12 +118,25 @@ class System(ABC):
         if (handler := self.deliver()) is not None:
             self.step(handler)
 
-    def run(self, seconds):
+    def away(self, seconds):
+        """No handler runs for that long. Then two take what the Broker has kept, side by side."""
+        self.run(seconds, delivers=False)
+        for _ in range(len(self._broker)):
+            about = [_workloads_in(event) for event in self._broker]
+            others = (place for place, named in enumerate(about) if not named & about[0])
+            self.deliver(next(others, -1))
+            self.deliver(0)
+            for step in (self.read, self.step):
+                step(0)
+                step(1)
+            self.announce()
+
+    def run(self, seconds, delivers=True):
         """With no faults, for that long or until nothing more would ever be sent."""
         self.start_exporter()
         end, busy_at = self.now + seconds, self.now
         for _ in range(_MOST_ROUNDS):
-            while self._broker or any(self._handlers):
+            while delivers and (self._broker or any(self._handlers)):
                 self.deliver(0)
                 self.step(0)
                 self.step(1)
@@ -146,8 +164,7 @@ class System(ABC):
 
     def _is_for_refused(self, event):
         """A workload whose patch is refused is announced for ever, up to hourly."""
-        hints = event.data.consumers if event.data else ()
-        return all(self._is_unwritable(hint.workload.rpartition("/")[2]) for hint in hints)
+        return all(map(self._is_unwritable, _workloads_in(event)))
 
     def _is_unwritable(self, name):
         return False

@@ -4,12 +4,14 @@ from fnmatch import fnmatch
 
 import pytest
 
-from core.pacing import holds, outcomes, owed
+from core.pacing import change, holds, members, outcomes, owed, staging, standing
 from core.pacing.change import StagedChange
 from core.pacing.facts import Turn
 from handler.apply.slots import Slots
+from handler.plan import staged
+from handler.read import peers
 from handler.read.lookups import LiveLookups
-from tests.model.search import begin, broken_by, story_of
+from tests.model.search import begin, broken_by, staged_story_of, story_of
 
 THREE = "add a b c; set one stages 1,2; run 20"
 HALTED = f"{THREE}; edit one crash; settle"
@@ -97,6 +99,67 @@ STORIES = {
         "bcd",
         "",
     ),
+    "a bad change while the handler is away": (
+        f"{THREE}; edit one crash; away 70",
+        "a",
+        "b:halted c:halted",
+    ),
+    "the handler is away when the canary's turn comes": (
+        f"{THREE}; edit one crash; handle; away 70",
+        "a",
+        "b:halted c:halted",
+    ),
+    "admission stamps every write, and the change is bad": (
+        f"{THREE}; stamp a b c; edit one crash",
+        "a",
+        "",
+    ),
+    "admission stamps every write, and it is good": (f"{THREE}; stamp a b c; edit one", "abc", ""),
+    "a halted source that is made again": (f"{HALTED}; remake one", "a", "b:halted c:halted"),
+    "the healthy one has a delay, and the others lack a pod": (
+        f"{THREE}; set c delay 20s; crash_pod a; crash_pod b; edit one crash",
+        "c",
+        "a:halted b:halted",
+    ),
+    "a deploy that carries it": (f"{THREE}; edit one crash; deploy b", "", "a:halted c:halted"),
+    "a deploy that carries it to one that waits": (
+        f"{THREE}; set shop freeze true; edit one crash; run 5; deploy b; run 5; set shop freeze",
+        "",
+        "a:halted c:halted",
+    ),
+    "a deploy over the canary": (
+        f"{THREE}; edit one crash; run 5; deploy a",
+        "a",
+        "b:halted c:halted",
+    ),
+    "a change that drops the annotation": (f"{THREE}; replace one crash", "a", "b:halted c:halted"),
+    "a StatefulSet of one beside a Deployment": (
+        "add c d; scale c 1; set one stages 1; run 20; edit one crash",
+        "d",
+        "c:halted",
+    ),
+    "an autoscaled canary": (
+        f"{THREE}; edit one" + "; run 40; scale a 3; run 40; scale a 2" * 3,
+        "abc",
+        "",
+    ),
+    "one that was crashing already, and two good changes": (
+        "add a d; set one stages 1; edit two crash; run 100; edit one; settle; edit one",
+        "aaadd",
+        "",
+    ),
+    "one that failed by another source, and is frozen": (
+        "add a d; set one stages 1; edit two crash; run 100; set a freeze true; edit one",
+        "ad",
+        "a:freeze",
+    ),
+    "a canary that is paused half way": (f"{THREE}; edit one; run 2; pause a", "abc", ""),
+    "a canary that is refused": (f"{THREE}; edit one; handle; refuse a", "bc", "a:stage"),
+    "a canary that another source broke, once that is mended": (
+        "add a d; set one stages 1; run 20; edit one; run 30; edit two crash; run 100; edit two",
+        "aaad",
+        "",
+    ),
     "two staged sources with common consumers": (
         "add a b d e; set shop stages 1; set e canary true; edit two; run 5; edit one",
         "abde",
@@ -122,9 +185,39 @@ def test_a_story_ends_with_the_rolls_and_holds_it_calls_for(name):
     fleet.finish()
 
 
-@pytest.mark.parametrize("first", range(0, 60, 15))
-def test_random_stories_break_no_promise(first):
-    broken = {story: broken_by(story) for story in map(story_of, range(first, first + 15))}
+@pytest.mark.parametrize("cap", [0, 1])
+def test_the_way_back_waits_for_no_bake_and_those_that_are_down_go_first(cap):
+    fleet = begin(f"cap {cap}; {THREE}; edit one; settle; crash_pod c; revert one; run 40")
+
+    rolls = sorted((fleet.ledger[name].rolls[1].at, name) for name in "abc")
+    assert not cap or rolls[0][1] == "c"
+    fleet.finish()
+
+
+def test_a_bad_content_that_comes_back_is_staged_again():
+    fleet = begin(f"{HALTED}; revert one; settle; revert one; settle")
+
+    assert sorted(fleet.ledger.rolls) == ["a"]
+
+
+def test_clients_follow_their_server_as_soon_as_it_is_ready():
+    fleet = begin("add a b c; after a c; after b a; set two stages 1; run 20; edit two; run 30")
+
+    assert sorted("abc", key=lambda name: fleet.ledger[name].rolls[0].at) == list("cab")
+
+
+@pytest.mark.parametrize("stages", ["1", "off"])
+def test_undo_makes_the_last_stage_bake(stages):
+    story = f"add d; set one stages {stages}; set one on-failure undo; run 20; edit one; run 50"
+    fleet = begin(f"{story}; crash_pod d; run 30")
+
+    assert "failed" in fleet.ledger.seen
+
+
+@pytest.mark.parametrize("first", range(0, 40, 10))
+@pytest.mark.parametrize("tell", [story_of, staged_story_of])
+def test_random_stories_break_no_promise(tell, first):
+    broken = {story: broken_by(story) for story in map(tell, range(first, first + 10))}
     assert {story: promise for story, promise in broken.items() if promise} == {}
 
 
@@ -143,9 +236,65 @@ MUTATIONS = {
     "no freeze": (holds, "blocking_hold", lambda *_: None, "held"),
     "nothing is owed": (owed, "still_owed", lambda *_: None, "missed"),
     "all is owed": (owed, "still_owed", lambda pending, *_: pending, "extra"),
-    "no look at pods": (outcomes, "new_pods", lambda *_: [], "outcome"),
+    "no look at pods": (outcomes, "pods_of_roll", lambda *_: [], "outcome"),
     "the programs disagree": (LiveLookups, "peer", lambda *_: None, "restless"),
 }
+
+
+# The same for the rules of a staged change and for Rollcall's word, each with a story.
+BROKEN_RULES = {
+    "silence counts as a refusal": (
+        (peers, "_is_refused", lambda *_: True, "victims"),
+        f"{THREE}; edit one crash; handle; away 70",
+    ),
+    "the stages go with their annotation": (
+        (staging, "with_copy", lambda entry, *_: entry, "victims"),
+        f"{THREE}; edit two; run 60; replace one crash",
+    ),
+    "a deploy is no stage": (
+        (staged, "after_carried", lambda _, written, __: written, "victims"),
+        f"{THREE}; edit one crash; deploy b",
+    ),
+    "a refused canary keeps its place": (
+        (peers, "_is_refused", lambda *_: False, "restless"),
+        f"{THREE}; edit one; handle; refuse a",
+    ),
+    "a frozen one keeps its place": (
+        (members, "_place_of", lambda _: members.Place.PROVES, "stuck"),
+        f"{THREE}; set a freeze true; edit one",
+    ),
+    "resume passes only a halt": (
+        (change, "_counts", lambda *_: True, "unpassed"),
+        f"{THREE}; edit one; run 5; refuse a; insist",
+    ),
+    "every pod has the content": (
+        (standing, "has_content", lambda *_: True, "untrue"),
+        "add a; edit one crash; deploy a; run 5; pause a; deploy a",
+    ),
+    "no pod has the content": (
+        (standing, "has_content", lambda *_: False, "unsaid"),
+        "add a; edit one",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BROKEN_RULES)
+def test_the_judge_notices_a_rule_that_is_broken_on_purpose(monkeypatch, name):
+    (*mutation, judge), story = BROKEN_RULES[name]
+    assert broken_by(story) == ""
+
+    monkeypatch.setattr(*mutation)
+
+    assert broken_by(story).startswith(judge)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BROKEN_RULES)
+def test_random_stories_catch_a_broken_rule(monkeypatch, name):
+    (*mutation, judge), _ = BROKEN_RULES[name]
+    monkeypatch.setattr(*mutation)
+
+    assert any(broken_by(staged_story_of(seed)).startswith(judge) for seed in range(400))
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """What is true of a fleet right now, worked out without Rollcall's rules."""
 
 from core.model import record
+from core.model.workload import project
 from core.pacing import window
 from tests.model.controllers import is_paused
 from tests.model.server import NAMESPACE, record_of
@@ -22,6 +23,27 @@ class Truth:
 
     def template(self, name):
         return self._fleet.controllers.template_of(self._fleet.live(name))
+
+    def projected(self, name):
+        """As Rollcall would read it."""
+        found, settings = self._fleet.live(name), self._fleet.settings
+        workload = project(settings.workload_kinds[found["kind"].lower()], found, settings)
+        if not workload.template_from:
+            return workload
+        return workload.with_template_of(self.projected("t") if self._fleet.live("t") else None)
+
+    def sources_of(self, name):
+        written = self.record(name)
+        return [label.partition("/")[2] for label in written.sources] if written else []
+
+    def first_with(self, source, version):
+        """The version that brought this one's content. A deletion in between does not count."""
+        for earlier in reversed(self._fleet.versions[source]):
+            if earlier.number < version.number and earlier.value:
+                if earlier.value != version.value:
+                    break
+                version = earlier
+        return version
 
     def outdated(self, pod):
         """What it read that its sources no longer hold. A source that is gone says nothing."""
@@ -48,11 +70,19 @@ class Truth:
         return counts == {wanted} and status["availableReplicas"] >= wanted
 
     def is_unwritable(self, name):
-        refused = self._fleet.server.refused
+        refused = self._fleet.server.refused | self._fleet.server.stamped
         return name in refused or (name == "r" and "t" in refused)
 
     def stages(self, source):
-        return self._fleet.setting(source, "stages") or self._fleet.setting(NAMESPACE, "stages")
+        own = self._fleet.setting(source, "stages") or self._fleet.dropped_stages.get(source)
+        return (own or self._fleet.setting(NAMESPACE, "stages")).replace("off", "")
+
+    def goes_with_server(self, name, source):
+        return (
+            source == "two"
+            and bool(server := self.predecessor(name))
+            and source in self.sources_of(server)
+        )
 
     def predecessor(self, name):
         return self._fleet.setting(name, "after").partition("/")[2]
@@ -76,8 +106,7 @@ class Truth:
         return MALFORMED in texts or (name, self._fleet.setting(name, "action")) == ("r", "evict")
 
     def lacks_source(self, name):
-        labels = written.sources if (written := self.record(name)) else ()
-        return any(not self._fleet.live(label.partition("/")[2]) for label in labels)
+        return not all(map(self._fleet.live, self.sources_of(name)))
 
     def may_be_held(self, name):
         found = self._fleet.live(name)

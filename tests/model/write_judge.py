@@ -21,8 +21,8 @@ def _is_behind_others(pending):
 
 
 class WriteJudge:
-    def __init__(self, fleet, truth, ledger):
-        self._fleet, self._truth, self._ledger = fleet, truth, ledger
+    def __init__(self, fleet, truth, ledger, stages):
+        self._fleet, self._truth, self._ledger, self._stages = fleet, truth, ledger, stages
 
     def check_eviction(self, pod):
         name = pod.workload
@@ -42,10 +42,19 @@ class WriteJudge:
         if written is None:
             return
         read = ledger.note_record(name, written)
+        if (
+            written.roll
+            and written.roll.carried
+            and written.roll.id != (before.roll and before.roll.id)
+        ):
+            ledger.note_roll(name, before, written, read)
         if has_rolled:
             self._check_cause(name, before, read)
-            self._check_roll(name, before, ledger.note_roll(name, before, written, read))
-        if written.roll and written.roll != before.roll:
+            roll = ledger.note_roll(name, before, written, read)
+            self._stages.check_roll(name, roll)
+            self._check_roll(name, before, roll)
+        ended = [roll and (roll.id, roll.outcome) for roll in (before.roll, written.roll)]
+        if written.roll and ended[0] != ended[1]:
             ledger.note_outcome(name, written.roll.outcome)
             self._check_outcome(name, written.roll)
 
@@ -57,6 +66,7 @@ class WriteJudge:
         require(not fleet.setting(name, "freeze"), f"held: {name} rolled while frozen")
         require(fleet.setting(name, "action") != "notify", f"held: {name} is notify-only")
         self._check_cap(name)
+        roll.could_prove -= {s for s, v in roll.read.items() if self._takes_no_turn(name, s, v)}
         for source in roll.could_prove:
             self._check_stages(source, roll.read[source])
         if self._is_undisturbed():
@@ -84,6 +94,8 @@ class WriteJudge:
             return
         if any(map(self._truth.outdated, pods)) or before.evicting or before.stale:
             return
+        if self._puts_template_back(name):
+            return
         versions = [version for source in pods[0].sources for version in fleet.versions[source]]
         created, noticed = min(pod.created for pod in pods), before.pending.last
         are_new = max(version.at for version in versions) < noticed < created - _SLACK
@@ -98,6 +110,11 @@ class WriteJudge:
         is_all_owed = changed_at <= before.pending.since
         never_had = is_all_owed and was_watched and are_old and retemplated_at < created
         require(not never_had, f"extra: the pods of {name} never had the undone change")
+
+    def _puts_template_back(self, name):
+        """Such a roll restarts no pod that serves."""
+        serving = (pod for pod in self._truth.pods(name) if pod.is_ready)
+        return any(pod.found["spec"] == self._truth.template(name)["spec"] for pod in serving)
 
     def _check_holds(self, name, roll):
         fleet, truth, ledger = self._fleet, self._truth, self._ledger
@@ -128,6 +145,11 @@ class WriteJudge:
         require(
             len(under_way) < cap or has_lost_its_claim, f"cap: {name} rolled beside {under_way}"
         )
+
+    def _takes_no_turn(self, name, source, version):
+        """It follows its server, or goes back to a content that it has run."""
+        has_run = (source, version.value) in self._ledger[name].has_run
+        return has_run or self._truth.goes_with_server(name, source)
 
     def _check_stages(self, source, version):
         """No more consumers have this content than those that have passed it allow."""
