@@ -16,6 +16,7 @@ from handler.apply import jobs, workload_ref
 from handler.apply.history import History
 from handler.apply.replace_pods import replace_pods
 from handler.apply.slots import Slots
+from handler.apply.undo import Undoer
 from handler.apply.write import WouldRollError, write
 from handler.plan import patch
 from handler.plan.decide import decide
@@ -36,6 +37,7 @@ class Reconciler:
     updated: SourceRef | None = None
     peers: Peers = field(default_factory=Peers)
     history: History | None = None
+    undoer: Undoer | None = None
 
     def run(self, reader: Reader, live: Live, hint: Hint | None) -> Result:
         key = live.workload.key
@@ -79,6 +81,8 @@ class Reconciler:
         )
         if self.history and not self.dry_run:
             self.history.offer(snapshot)
+        if self.undoer and not self.dry_run:
+            snapshot = self.undoer.before_decision(reader, snapshot)
         try:
             return self._act(reader, live, snapshot, lookups)
         except WouldRollError as error:
@@ -97,6 +101,8 @@ class Reconciler:
         if self.dry_run:
             return Result(workload.key, decision, workload)
         if decision.writes:
+            if self.undoer:
+                self.undoer.before_write(snapshot, decision, lookups)
             written = self._write(reader, live, snapshot, decision, now)
             if written is None:
                 return Result.plain(workload.key, "unchanged", "another handler replaced it")
@@ -149,6 +155,7 @@ class Reconciler:
         with contextlib.suppress(RollcallError):
             reader = reader.afresh()
             snapshot, now = reader.snapshot(live), time.time()
+            snapshot = self.undoer.before_decision(reader, snapshot) if self.undoer else snapshot
             completion = decide(snapshot, LiveLookups(reader, live), reader.settings, now)
             for _ in range(_ATTEMPTS if completion.action == "recorded" else 0):
                 try:

@@ -7,17 +7,15 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
 
-from core.base import values
 from core.base.errors import RollcallError
 from core.config.settings import Settings
 from core.kube import kinds
-from core.kube.api import METADATA_LIST, Api, ApiError
-from core.model import digests, history, sources
-from core.model.history import Change, Content, Revision
+from core.kube.api import Api, ApiError
+from core.model import sources
 from core.model.sources import Source
-from handler.read.snapshot import Snapshot
+from handler.apply.kept import Kept
+from handler.read.snapshot import Keys, Snapshot
 
-_REVISIONS = kinds.CONTROLLER_REVISIONS
 _REQUEST_SECONDS = 10
 _PAUSES = (0, 1, 2, 4, 8, 16)
 """Before each further attempt. They end before Knative would take an idle handler away."""
@@ -86,45 +84,8 @@ class History:
 
     def _store(self, source: Source) -> None:
         ref = source.ref
-        listed = self._api.items(
-            _REVISIONS, ref.namespace, history.query(source.uid), METADATA_LIST
-        )
-        kept = history.revisions_in(listed)
-        last = kept[-1] if kept else None
-        if not (source.version and _is_kept(source, last)):
-            live = self._api.get(kinds.SOURCES[ref.kind], ref.namespace, ref.name)
-            if live is None or live["metadata"]["uid"] != source.uid:
-                return
+        kept = Kept.read(self._api, ref, source.uid)
+        if live := self._api.get(kinds.SOURCES[ref.kind], ref.namespace, ref.name):
             current = sources.from_object(ref, live, self._settings)
-            # A slow handler must not put an older content after a newer one.
-            if _order_of(source.version) <= _order_of(last.change.version if last else ""):
-                source = current
-            if not _is_kept(source, last):
-                kept.append(self._create(source, last, live if current.data == source.data else {}))
-        for old in kept[: -self._settings.history]:
-            self._api.delete(_REVISIONS, ref.namespace, old.name, old.uid)
-
-    def _create(self, source: Source, last: Revision | None, live: kinds.Json) -> Revision:
-        namespace, content = source.ref.namespace, Content.of(source)
-        keys = content.keys_changed_since(self._content(namespace, last) if last else Content())
-        manager, at = history.writer_of(live, keys)
-        digest = digests.digest(source, None)
-        when = values.timestamp(at) or int(time.time())
-        change = Change(digest, source.version, when, tuple(keys) if last else (), manager)
-        body = history.revision_for(source, content, last.number + 1 if last else 1, change)
-        return history.revisions_in([self._api.create(_REVISIONS, namespace, body)])[0]
-
-    def _content(self, namespace: str, revision: Revision) -> Content:
-        """By a list, since the handler's role has no `get` on them."""
-        query = {"fieldSelector": f"metadata.name={revision.name}"}
-        found = next(self._api.items(_REVISIONS, namespace, query), None)
-        return history.content_in(found) if found else Content()
-
-
-def _is_kept(source: Source, last: Revision | None) -> bool:
-    return last is not None and last.change.digest == digests.digest(source, None)
-
-
-def _order_of(version: str) -> tuple[int, str]:
-    """The resourceVersions of one object are decimal numbers that rise."""
-    return len(version), version
+            kept.store(current, (), live, Keys(), time.time())
+            kept.trim(self._settings.history)

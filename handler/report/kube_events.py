@@ -12,8 +12,10 @@ from core.kube.kinds import Json, Resource
 from core.model.sources import short_hash
 from core.model.workload import Workload
 from core.pacing import holds
+from handler.apply.kept import News
+from handler.apply.stores import may_pass
 from handler.plan.decision import Decision, Halted
-from handler.report import endings
+from handler.report import endings, undos
 
 FAILED = "ReloadFail"
 STATE = "rollcall/state"
@@ -76,12 +78,23 @@ def create_for_halt(api: Api, halted: Halted) -> bool:
     return _create(api, about, event, {})
 
 
+def create_for_news(api: Api, news: News) -> bool:
+    """False when another handler has been first. An undo is told again after an outage."""
+    ref = news.source
+    about = _reference(kinds.SOURCES[ref.kind], ref.namespace, ref.name, news.uid)
+    occasion = news.halt.roll if news.halt else ""
+    event = KubeEvent("Warning", news.reason, undos.message(news), occasion)
+    return _create(api, about, event, {}, is_retried=news.halt is not None)
+
+
 def _reference(resource: Resource, namespace: str, name: str, uid: str) -> Json:
     typed = {"apiVersion": resource.api_version, "kind": resource.kind}
     return typed | {"namespace": namespace, "name": name, "uid": uid}
 
 
-def _create(api: Api, about: Json, event: KubeEvent, annotations: Json) -> bool:
+def _create(
+    api: Api, about: Json, event: KubeEvent, annotations: Json, is_retried: bool = False
+) -> bool:
     now = values.rfc3339(time.time())
     identity = short_hash(f"{about['uid']} {event.reason} {event.message} {event.occasion}")
     body = {
@@ -103,6 +116,8 @@ def _create(api: Api, about: Json, event: KubeEvent, annotations: Json) -> bool:
     except ApiError as error:
         if error.reason == "AlreadyExists":
             return False
+        if is_retried and may_pass(error):
+            raise
         name = f"{about['namespace']}/{about['kind'].lower()}/{about['name']}"
         log.warning("an Event was not recorded: %s", error, extra=fields(workload=name))
     return True

@@ -11,14 +11,17 @@ from core.base.logs import fields, log
 from core.cloudevents import events
 from core.cloudevents.events import Event
 from core.cloudevents.sink import Sink, check_url
-from core.config.settings import Settings
+from core.config.settings import UNDO, Settings
 from core.kube.api import Api
 from core.kube.kinds import Json
+from core.model.record import Record
 from core.model.sources import SourceRef
 from core.model.workload import Workload, WorkloadKey
+from core.pacing import undoing
+from handler.apply.kept import News
 from handler.http.receive import Task
 from handler.plan.decision import Halted
-from handler.report import alerts, endings, kube_events
+from handler.report import alerts, endings, kube_events, undos
 from handler.report.alerter import Alerter
 from handler.report.alerts import Alert
 from handler.report.kube_events import KubeEvent
@@ -68,6 +71,18 @@ class Reporter:
                 data = {"workload": str(result.key), "roll": endings.roll_report(roll)}
                 self._emit(name, str(result.key), data, task)
 
+    def report_news(self, news: News, task: Task) -> None:
+        """Several handlers may bring the same. The Event's name settles who is first."""
+        if not kube_events.create_for_news(self._api, news):
+            return
+        ref, message = news.source, undos.message(news)
+        subject = f"{ref.namespace}/{ref.kind}/{ref.name}"
+        log.warning("%s", message, extra=fields(source=subject))
+        if news.halt:
+            name = undos.RESULT_TYPES[news.reason]
+            self._alert_of_source(name, ref, news.halt.workload, message)
+            self._emit(name, subject, undos.report(news), task)
+
     def report_stuck(self, workload: Workload) -> None:
         message = "its rollout is past its progress deadline, and no longer holds up others"
         log.warning(message, extra=fields(workload=str(workload.key)))
@@ -83,24 +98,33 @@ class Reporter:
             outbox.flush(_CLOSE_SECONDS, even_if_slow=True)
 
     def _report_endings(self, result: Result, workload: Workload, task: Task) -> None:
-        key = workload.key
+        """Under `on-failure: undo` one alert says what failed, and whether it was undone."""
+        key, written = workload.key, result.decision.record
+        unanswered = undoing.unanswered_failure(written)
         for roll in filter(endings.is_first_failure, result.decision.ended):
             message = endings.failure_message(key, roll)
             log.warning("%s", message, extra=fields(workload=str(key), roll=roll.id))
             source = SourceRef.from_label(next(iter(roll.sources), ""), key.namespace)
-            self._alerts.put(alerts.warning(workload, source, "failed", message))
+            is_unanswered = unanswered and unanswered.id == roll.id
+            if not (is_unanswered and any(_may_be_undone(written, one) for one in roll.sources)):
+                self._alerts.put(alerts.warning(workload, source, "failed", message))
         for halted in result.decision.halted:
             # Every consumer that waits records the halt. The Event's name settles who is first.
             if self._is_news(halted) and kube_events.create_for_halt(self._api, halted):
-                self._report_halt(halted, task)
+                is_told = _may_be_undone(written, halted.source.label(key.namespace))
+                self._report_halt(halted, task, with_alert=not is_told)
 
-    def _report_halt(self, halted: Halted, task: Task) -> None:
-        ref, halt, message = halted.source, halted.halt, endings.halt_message(halted)
-        log.warning("%s", message, extra=fields(workload=halt.workload, roll=halt.roll))
-        key = WorkloadKey.parse(halt.workload, self._settings) or WorkloadKey("", "", "")
+    def _alert_of_source(self, action: str, ref: SourceRef, workload: str, message: str) -> None:
+        key = WorkloadKey.parse(workload, self._settings) or WorkloadKey("", "", "")
         kind = self._settings.workload_kinds.get(key.kind)
         kind_name = kind.kind if kind else ""
-        self._alerts.put(Alert("halted", key.namespace, kind_name, key.name, ref, text=message))
+        self._alerts.put(Alert(action, key.namespace, kind_name, key.name, ref, text=message))
+
+    def _report_halt(self, halted: Halted, task: Task, with_alert: bool) -> None:
+        ref, halt, message = halted.source, halted.halt, endings.halt_message(halted)
+        log.warning("%s", message, extra=fields(workload=halt.workload, roll=halt.roll))
+        if with_alert:
+            self._alert_of_source("halted", ref, halt.workload, message)
         roll = {"id": halt.roll, "cause": halt.cause}
         data = {"source": f"{ref.kind}/{ref.name}", "workload": halt.workload, "roll": roll}
         self._emit("halted", f"{ref.namespace}/{ref.kind}/{ref.name}", data, task)
@@ -126,6 +150,11 @@ class Reporter:
             if len(self._said) > _MOST_REMEMBERED:
                 self._said.popitem(last=False)
             return True
+
+
+def _may_be_undone(written: Record | None, label: str) -> bool:
+    entry = written.sources.get(label) if written else None
+    return entry is not None and entry.on_failure == UNDO and not entry.rejected
 
 
 def _results_sink(settings: Settings) -> Sink:

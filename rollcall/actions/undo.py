@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 
 import click
-import msgspec
 
 from core.base.errors import RollcallError
 from core.kube import kinds
-from core.kube.api import ApiError
+from core.kube.api import Api, ApiError
 from core.kube.kinds import Json, objects_in, strings_in
+from core.model import history, managers
 from core.model.history import Content
+from core.pacing import undone
+from handler.apply import kept
 from rollcall import flags, targets, terminal
 from rollcall.actions import writing
 from rollcall.views import contents, session
 from rollcall.views.contents import Stored
 
-_CONFIG_MAPS = kinds.SOURCES[kinds.CONFIGMAP]
 # By the labels, annotations and field managers that each leaves. Flux runs Helm, so it is first.
 _TOOLS = {
     "Flux": ("kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"),
@@ -45,9 +46,10 @@ def undo(
     output: str,
     home: str | None,
 ) -> None:
-    """Write back a ConfigMap's previous content.
+    """Write back a ConfigMap's last content that neither failed nor was undone.
 
-    It shows the difference and asks first. Rollcall keeps contents when it runs with --history.
+    It shows the difference and asks first. Running it twice does no more than once. Contents are
+    kept for a ConfigMap that has stages or rollcall/on-failure: undo, and for all with --history.
     """
     kind, name = targets.source(words)
     if kind != kinds.CONFIGMAP:
@@ -55,32 +57,34 @@ def undo(
             f"only a ConfigMap's contents are kept; restore {kind}/{name} from where it came from"
         )
     survey, namespace = session.begin(ctx, home, namespace, writes=True)
-    label, found = f"{kind}/{name}", survey.api.get(_CONFIG_MAPS, namespace, name)
+    label, found = f"{kind}/{name}", survey.api.get(kept.CONFIG_MAPS, namespace, name)
     if found is None:
         raise RollcallError(f"there is no {label} in the namespace {namespace}")
-    live, metadata = msgspec.convert(found, Content), found["metadata"]
-    target = _target(label, contents.stored(survey.api, namespace, metadata["uid"]), live, to)
+    stored, live = contents.stored(survey.api, found), undone.content_of(found)
+    target, content = _target(label, found, stored, to)
+    wanted = undone.restored(found, target.revision, content)
     number, tool = target.revision.number, _managing_tool(found)
-    diff = contents.diff(live, target.content, "live", f"revision {number}")
+    diff = contents.diff(live, wanted, "live", f"revision {number}")
     if diff:
         if output == "text" or not yes:
             terminal.show_diff(diff, err=output == "json")
+        if word := target.revision.outcome.word.replace("good", ""):
+            terminal.say(f"Warning: revision {number} is marked as {word}.", err=True)
         if tool:
             warning = f"Warning: {tool} manages {label}, and will bring the present content back."
             terminal.say(f"{warning} Revert it there too.", err=True)
         writing.confirm(f"Write revision {number} back to {label}?", yes)
-        # With the resourceVersion, the API server refuses it if anyone has written since.
-        patch = _patch(live, target.content) | {
-            "metadata": {"resourceVersion": metadata["resourceVersion"]}
-        }
         try:
-            writing.merge(survey.api, _CONFIG_MAPS, namespace, name, patch, "undo")
+            written = _write(survey.api, found, stored, target, content)
         except ApiError as error:
             if error.status != 409:
                 raise
             raise RollcallError(
                 f"someone has written to {label} meanwhile, so nothing was changed"
             ) from None
+        kept.give_back(survey.api, written, [target.owners, managers.owners_in(found)])
+    elif (mark := undone.mark_in(found)) and mark.revision == number:
+        kept.give_back(survey.api, found, [target.owners])  # if the last run was cut short
     if output == "json":
         report = {"kind": kind, "namespace": namespace, "name": name, "revision": number}
         report |= {"written": bool(diff), "diff": diff, "managedBy": tool or None}
@@ -94,23 +98,50 @@ def undo(
 flags.add_to(undo, hidden=True)
 
 
-def _target(label: str, stored: Sequence[Stored], live: Content, to: int | None) -> Stored:
+def _target(
+    label: str, found: Json, stored: Sequence[Stored], to: int | None
+) -> tuple[Stored, Content]:
     if not stored:
         raise RollcallError(f"no content of {label} is kept; {contents.HOW_TO_KEEP}")
-    for one in reversed(stored):
-        if one.content != live if to is None else one.revision.number == to:
-            return one
-    if to is None:
+    number = _way_back(label, found, stored) if to is None else to
+    target = next((one for one in stored if one.revision.number == number), None)
+    if target is None:
+        numbers = ", ".join(str(one.revision.number) for one in stored)
+        raise RollcallError(f"{label} has no revision {to}; those kept are {numbers}")
+    if target.content is None:
+        is_large = target.revision.change.too_large
+        why = "was too large to keep" if is_large else "holds no ConfigMap's content"
+        raise RollcallError(f"revision {number} of {label} {why}; --to can name another")
+    return target, target.content
+
+
+def _way_back(label: str, found: Json, stored: Sequence[Stored]) -> int:
+    revisions, live = [one.revision for one in stored], undone.content_of(found).id
+    same = [one.number for one in revisions if one.id == live]
+    mark = undone.mark_in(found)
+    if history.is_undo(revisions, live, mark):
+        is_marked = mark and mark.restored == live and (not same or mark.revision in same)
+        return mark.revision if mark and is_marked else same[-1]
+    if target := history.way_back(revisions, live):
+        return target.number
+    if len(same) == len(revisions):
         raise RollcallError(f"no content of {label} is kept but the one that it has")
-    numbers = ", ".join(str(one.revision.number) for one in stored)
-    raise RollcallError(f"{label} has no revision {to}; those kept are {numbers}")
+    raise RollcallError(
+        f"each earlier content of {label} has failed or was undone; --to can name any"
+    )
 
 
-def _patch(live: Content, wanted: Content) -> Json:
-    old, new = msgspec.to_builtins(live), msgspec.to_builtins(wanted)
-    return {
-        field: dict.fromkeys(old.get(field, ())) | new.get(field, {}) for field in old.keys() | new
-    }
+def _write(
+    api: Api, found: Json, stored: Sequence[Stored], target: Stored, content: Content
+) -> Json:
+    revisions, mark = [one.revision for one in stored], undone.mark_in(found)
+    if mark and mark.halt and mark.rejected == target.revision.id:
+        # The guard goes by the ConfigMap as it is before a write, so it is lifted first.
+        unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]}
+        found = kept.merge(api, found, {"metadata": undone.resumed(found) | unchanged})
+    return kept.merge(
+        api, found, undone.write_back(found, revisions, target.revision, content, None)
+    )
 
 
 def _managing_tool(found: Json) -> str:

@@ -4,15 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import msgspec
-
 from core.base import values
 from core.kube import kinds
 from core.kube.api import ApiError
 from core.kube.kinds import Json
-from core.model import history
+from core.model import history, managers
 from core.model.history import Content
-from core.pacing import holds
+from core.pacing import holds, undone
 from rollcall import targets
 from rollcall.views import contents
 from rollcall.views.contents import Stored
@@ -34,6 +32,8 @@ class Change:
     revision: int | None = None
     content: Content | None = field(default=None, repr=False)
     is_live: bool = False
+    outcome: history.Outcome = field(default_factory=history.Outcome)
+    is_too_large: bool = False
     rolls: list[Outcome] = field(default_factory=list)
 
 
@@ -55,14 +55,14 @@ def changes_of(survey: Survey, source: SourceStatus) -> list[Change]:
     found = survey.source_metadata(ref) or {}
     if ref.kind == kinds.CONFIGMAP and found:
         found = survey.api.get(kinds.SOURCES[ref.kind], ref.namespace, ref.name) or found
-        if stored := _stored(survey, ref.namespace, found["metadata"]["uid"]):
+        if stored := _stored(survey, found):
             return _from_contents(stored, found, traces)
     return _from_records(found, traces)
 
 
-def _stored(survey: Survey, namespace: str, uid: str) -> list[Stored]:
+def _stored(survey: Survey, found: Json) -> list[Stored]:
     try:
-        stored = contents.stored(survey.api, namespace, uid)
+        stored = contents.stored(survey.api, found)
     except ApiError as error:
         if error.status != 403:
             raise
@@ -105,12 +105,21 @@ def _traces(source: SourceStatus) -> Iterator[_Trace]:
 
 def _from_contents(stored: Sequence[Stored], found: Json, traces: Sequence[_Trace]) -> list[Change]:
     changes = [
-        Change(one.change.at, one.change.keys, one.change.manager, one.number, content)
-        for one, content in stored
+        Change(
+            at=one.change.at,
+            keys=one.change.keys,
+            manager=one.change.manager,
+            revision=one.number,
+            content=content,
+            outcome=one.outcome,
+            is_too_large=one.change.too_large,
+        )
+        for one, content, _ in stored
     ]
-    live = msgspec.convert(found, Content)
-    if keys := live.keys_changed_since(stored[-1].content):
-        manager, at = history.writer_of(found, keys)
+    live, last = undone.content_of(found), stored[-1]
+    if live.id != last.revision.id:
+        keys = live.keys_changed_since(last.content) if last.content else []
+        manager, at = managers.writer_of(found, keys)
         changes.append(Change(values.timestamp(at), keys, manager, content=live))
     changes[-1].is_live = True
     for trace in traces:
@@ -130,5 +139,5 @@ def _from_records(found: Json, traces: Sequence[_Trace]) -> list[Change]:
         change.keys = sorted({*change.keys, *trace.keys})
         change.rolls.append(trace.outcome)
     for change in (change for change in changes.values() if change.is_live):
-        change.manager, _ = history.writer_of(found, change.keys)
+        change.manager, _ = managers.writer_of(found, change.keys)
     return list(changes.values())

@@ -33,8 +33,8 @@ def history(
 ) -> None:
     """List the changes of a ConfigMap or Secret, and how their restarts ended.
 
-    Each workload remembers only its last restart. Contents are kept only of ConfigMaps, and only
-    when Rollcall runs with --history.
+    Each workload remembers only its last restart. Contents are kept only of ConfigMaps: of those
+    that have stages or rollcall/on-failure: undo, and of all with --history.
     """
     kind, name = targets.source(words)
     if diff and kind != kinds.CONFIGMAP:
@@ -52,7 +52,9 @@ def history(
         terminal.show_json({**ref._asdict(), "changes": reports} | session.report(survey))
         return
     if changes:
-        terminal.show_table([["REVISION", "WHEN", "KEYS", "BY", "RESTARTS"], *map(_row, changes)])
+        terminal.show_table(
+            [["REVISION", "WHEN", "KEYS", "BY", "OUTCOME", "RESTARTS"], *map(_row, changes)]
+        )
     else:
         terminal.say(f"No change of {kind}/{name} is on record.", err=True)
     for lines in filter(None, diffs):
@@ -74,12 +76,14 @@ def _diff(old: Change, new: Change) -> list[str]:
 def _row(change: Change) -> list[str]:
     counts = Counter(roll.outcome for roll in change.rolls)
     rolls = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
-    failed = next((roll for roll in change.rolls if roll.cause), None)
+    noted = (change.outcome.rejected, *change.outcome.failed)
+    failed = next((one for one in (*change.rolls, *noted) if one and one.cause), None)
     return [
         str(change.revision or "-") + " (live)" * change.is_live,
         values.rfc3339(change.at) if change.at else "-",
         terminal.listed(change.keys) or "-",
         change.manager or "-",
+        "too large" if change.is_too_large else change.outcome.word or "-",
         (rolls or "-") + (f"; {failed.workload}: {failed.cause}" if failed else ""),
     ]
 
@@ -91,5 +95,8 @@ def _report(change: Change) -> Json:
         "at": values.rfc3339(change.at) if change.at else None,
         "keys": change.keys,
         "manager": change.manager or None,
+        "outcome": change.outcome.word or None,
+        "failed": [{"workload": one.workload, "cause": one.cause} for one in change.outcome.failed],
+        "tooLarge": change.is_too_large,
         "rolls": [roll._asdict() for roll in change.rolls],
     }
