@@ -26,7 +26,7 @@ receiver    receiver.py: records HTTP requests
 
 A pair costs half a second: share one in a file through `module_ns` and `module_launch`. Wait
 with `wait_for` (waiting.py), never with a sleep. A failed test shows its programs' logs. A test
-that needs other API server flags or an audit log uses its own `with Cluster(...) as cluster`.
+that needs other API server flags or an audit log uses its own `with ThriftyCluster(...)`.
 Custom kinds get schemaless stand-in CRDs, or the real ones from the folder $ROLLCALL_TEST_CRDS.
 """
 
@@ -40,7 +40,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.cluster import Cluster  # noqa: E402
+from tests.support.cluster import ThriftyCluster  # noqa: E402
 from tests.support.kubelet import Kubelet  # noqa: E402
 from tests.support.launcher import Launcher  # noqa: E402
 from tests.support.namespace import Namespace  # noqa: E402
@@ -97,15 +97,9 @@ def pytest_runtest_makereport():
     return report
 
 
-class _SharedCluster(Cluster):
-    def environment(self):
-        # The suite is short of CPU, of which Go's default spends much on collecting garbage.
-        return super().environment() | {"GOGC": "400"}
-
-
 @pytest.fixture(scope="session")
 def cluster():
-    with _SharedCluster() as cluster:
+    with ThriftyCluster() as cluster:
         yield cluster
 
 

@@ -213,9 +213,10 @@ class ControlPlane:
             f"--initial-cluster=default={peer_url}",
             "--unsafe-no-fsync",
             f"--quota-backend-bytes={8 * 2**30}",
-            # A lone member waits out an election before it serves.
-            "--heartbeat-interval=20",
-            "--election-timeout=100",
+            # A lone member waits out an election before it serves. Faster ticks cost idle CPU.
+            "--heartbeat-interval=100",
+            "--election-timeout=500",
+            "--backend-batch-interval=2s",
         ]
         etcd = self._process("etcd", flags)
         etcd.start()

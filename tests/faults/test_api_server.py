@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from tests.faults.common import consumer, recorded
-from tests.support.cluster import Cluster
+from tests.support.cluster import ThriftyCluster
 from tests.support.launcher import HOME, Launcher
 from tests.support.namespace import Namespace
 from tests.support.proxy import EXPIRED, Refusal
@@ -17,7 +17,7 @@ MIB = 2**20
 @pytest.mark.slow
 def test_a_restart_of_the_api_server_loses_nothing_and_rolls_nothing_else():
     with (
-        Cluster(controller_manager=False) as cluster,
+        ThriftyCluster(controller_manager=False) as cluster,
         closing(Namespace(cluster)) as ns,
         closing(Launcher(cluster, forks=True)) as launch,
     ):

@@ -181,6 +181,18 @@ class Cluster(ControlPlane):
         return f"{path}?{urlencode(query)}"
 
 
+class ThriftyCluster(Cluster):
+    """For the suite, which is short of CPU. Benchmarks keep Kubernetes' and Go's defaults."""
+
+    def __init__(self, apiserver_args=(), **options):
+        args = ["--enable-priority-and-fairness=false", *apiserver_args]
+        super().__init__(apiserver_args=args, **options)
+
+    def environment(self):
+        # Go's defaults spend much on collecting garbage, and on threads that look for work.
+        return super().environment() | {"GOGC": "400", "GOMAXPROCS": "1"}
+
+
 def kind_of(manifest):
     return f"{manifest['apiVersion']}/{manifest['kind']}"
 
