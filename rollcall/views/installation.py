@@ -19,7 +19,7 @@ from core.config.settings import Settings
 from core.kube import kinds
 from core.kube.api import Api, ApiError
 from core.kube.kinds import Json, Resource, objects_in, strings_in
-from exporter import meta_info
+from exporter import delivery, meta_info
 from rollcall import flags
 from rollcall.flag_table import FLAGS
 from rollcall.flags import Given
@@ -43,6 +43,8 @@ class Installation:
     only_calls_webhook: bool = False
     doubt: str = ""
     """Why these may not be the installed settings."""
+    undelivered: str = ""
+    """What the exporter says while its events reach no handler."""
 
     def describe(self) -> str:
         if self.published is None:
@@ -185,7 +187,14 @@ def _installation(found: Json, given: Given) -> Installation:
         raise RollcallError(f"cannot use the ConfigMap {home}/{meta_info.NAME}: {error}") from None
     settings = flags.settings_from({**published, **given}, rules)
     calls = bool(settings.webhook_url or kinds.dig(options, "webhookUrl"))
-    return Installation(settings, home, published, given, only_calls_webhook=calls)
+    return Installation(
+        settings=settings,
+        namespace=home,
+        published=published,
+        overrides=given,
+        only_calls_webhook=calls,
+        undelivered=delivery.problem_in(found),
+    )
 
 
 def _spelled(texts: Given) -> list[str]:

@@ -31,8 +31,7 @@ def begin(
     where = "" if everywhere else targets.namespace(namespace or api.default_namespace)
     found = installation.find(api, given, home and targets.namespace(home), where)
     survey = Survey(api, found)
-    if found.doubt:
-        survey.notes.add(found.doubt)
+    survey.notes.update(filter(None, (found.doubt, found.undelivered)))
     if found.only_calls_webhook:
         survey.notes.add("with --webhook-url, Rollcall calls that URL, and restarts nothing")
     if found.settings.dry_run:
