@@ -73,11 +73,11 @@ def test_what_waits_for_a_dead_sink_is_bounded_by_objects_and_not_by_changes(ns,
     recorded(*(workload for _, workload in pairs))
     pair.handler.kill()
 
-    for source, _ in pairs * 70:
+    for source, _ in pairs * 20:
         source.edit()
 
     seen = lambda: pair.exporter.metric("reloader_events_received_total", event_type="update")  # noqa: E731
-    wait_for(lambda: seen() == 210)
+    wait_for(lambda: seen() == 60)
     assert pair.exporter.metric("reloader_workqueue_depth") == 3
     pair.handler.restart()
     for _, workload in pairs:

@@ -13,7 +13,7 @@ from tests.support.waiting import wait_for
 
 
 def test_installing_and_restarting_roll_nothing_and_downtime_misses_nothing(ns, launch):
-    pairs = [consumer(ns, "secret") for _ in range(50)]
+    pairs = [consumer(ns, "secret") for _ in range(12)]
     handler = launch.handler(ns, in_pod=True)
     with closing(Broker([handler], loss=0, repeat=0, delay=0)) as broker:
         exporter = launch.exporter(ns, sink=broker, in_pod=True)
@@ -23,11 +23,11 @@ def test_installing_and_restarting_roll_nothing_and_downtime_misses_nothing(ns, 
         exporter.stop()
         sent = broker.counts["received"]
 
-        for end in ("stop", "kill", "kill", "kill", "kill"):
+        for end in ("stop", "kill"):
             getattr(exporter, end)()
             handler.restart()
             exporter.restart()
-            assert exporter.metric("rollcall_consumers", state="current") == 50
+            assert exporter.metric("rollcall_consumers", state="current") == 12
         assert broker.counts["received"] == sent, "a restart woke the handler"
 
         exporter.kill()

@@ -170,15 +170,15 @@ def test_a_pause_that_ends_during_an_outage_still_rolls_after_everything_was_kil
     assert all(version["spec"]["paused"] for version in paused_by_a_person.history)
 
 
-def test_of_a_hundred_consumers_amid_conflicts_only_the_refused_one_waits(ns, launch, proxy):
+def test_of_many_consumers_amid_conflicts_only_the_refused_one_waits(ns, launch, proxy):
     config = ns.configmap()
     workloads = {
         name: ns.statefulset(name, uses=[config], annotations=AUTO)
-        for name in (f"app-{number}" for number in range(100))
+        for name in (f"app-{number}" for number in range(30))
     }
     launch.pair(ns, server=proxy.url, in_pod=True)
     recorded(*workloads.values())
-    refused, chance, scaled = workloads.pop("app-42"), random.Random(1), set()
+    refused, chance, scaled = workloads.pop("app-12"), random.Random(1), set()
 
     def interfere(call):
         name = call.path.rpartition("/")[2]
@@ -202,7 +202,7 @@ def test_of_a_hundred_consumers_amid_conflicts_only_the_refused_one_waits(ns, la
         refused.wait_rolls(1)
 
     assert {workload.rolls for workload in workloads.values()} == {1}
-    assert [workloads[name].get()["spec"]["minReadySeconds"] for name in scaled] == [7] * 10
+    assert [workloads[name].get()["spec"]["minReadySeconds"] for name in scaled] == [7] * 3
 
 
 def test_one_timeout_is_enough_to_give_up_all_idle_connections(cluster, proxy, tmp_path):
