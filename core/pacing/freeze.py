@@ -27,9 +27,6 @@ class Freeze(NamedTuple):
     end: float
     reason: str
 
-    def __str__(self) -> str:
-        return self.place
-
     @property
     def until(self) -> float | None:
         return None if self.end == math.inf else self.end
