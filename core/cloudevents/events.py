@@ -1,4 +1,9 @@
-"""The CloudEvents that Rollcall sends and receives. docs/events.md describes them."""
+"""The CloudEvents that Rollcall sends and receives.
+
+An event's type and subject say where to look, and anyone may send those. Its data is private to the
+exporter and the handler: it holds what only a watch can know, such as that a deploy came after a
+change. The handler reads it only in a signed event, and checks it against the live objects.
+"""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -25,7 +30,7 @@ class Seen(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
 
     version: str
     change: Verb | Literal[""] = ""
-    """It happened after the exporter first saw this consumer."""
+    """What happened to the source after the exporter first saw this consumer."""
     adopted_late: bool = False
     """The record adopted the source only after that change."""
     carried: bool = False
@@ -44,6 +49,8 @@ class Seen(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
 
 
 class Hint(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """What the exporter knows of one consumer."""
+
     workload: str
     state: str = ""
     """`Workload.state_id` as the exporter saw it. The rest is believed only while that holds."""
@@ -55,8 +62,9 @@ class Hint(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     baseline: str = ""
     """The last record, when another writer has removed or rewound it."""
     contested: bool = False
-    """That keeps happening, so the record should not be put back for its own sake."""
+    """Another writer keeps reverting the record, so it is not put back for its own sake."""
     namespace_version: str = ""
+    """Spares the handler a request, if it has just read that version of the Namespace."""
     only_pods: bool = False
     """Its sources are as recorded, so only its last roll needs a look."""
     steady_for: _Time | None = None
