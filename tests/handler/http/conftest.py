@@ -18,7 +18,7 @@ def open_ns(cluster):
 @pytest.fixture(scope="session")
 def open_handler(cluster, open_ns):
     """A handler that checks no token. With no exporter, only what a test posts has an effect."""
-    with closing(Launcher(cluster)) as launch:
+    with closing(Launcher(cluster, forks=True)) as launch:
         yield launch.handler(open_ns, "--log-level=debug", in_pod=True)
 
 
