@@ -12,7 +12,7 @@ _LARGE_BLOCK = 256 * 1024
 
 
 def tune_malloc() -> None:
-    """Otherwise glibc keeps, for each thread, as much memory as that ever used at once.
+    """Stops glibc from keeping, for each thread, as much memory as that thread ever used at once.
 
     Call it before the first thread starts.
     """

@@ -1,4 +1,12 @@
-"""Shares a number of turns among namespaces, so that a busy or slow one delays no other."""
+"""Shares a number of turns among namespaces, so that a busy or slow one delays no other.
+
+A plain semaphore serves callers in order, so one namespace with a thousand requests, or with an
+admission webhook that hangs, would make all others wait. Here each namespace has a queue of its
+own, and a free turn goes to the one that holds the fewest.
+
+With a limit of 2, say `shop` holds both turns and has 100 requests waiting. A request of `blog`
+gets the next turn that is given back. If the two of `shop` hang, `blog` gets a third after 0.25 s.
+"""
 
 import itertools
 import math
@@ -19,7 +27,7 @@ class Turn:
 
 
 class Turns:
-    """A free turn goes to the namespace that holds the fewest.
+    """Safe to share between threads.
 
     A turn cannot be taken back. So while all are held and some are slow, a namespace that holds
     none gets one more, up to twice the limit in all.

@@ -384,7 +384,11 @@ class Api:
 def _connections(
     found: Credentials, options: dict[str, Any]
 ) -> tuple[urllib3.PoolManager | urllib3.HTTPConnectionPool, str]:
-    """Also returns what to put before a path. A manager costs half as much again per request."""
+    """The connections, and what to put before a request's path.
+
+    Without a proxy this is the server's own pool, since a request through a PoolManager takes half
+    as much CPU again.
+    """
     if found.proxy:
         return proxies.manager(found.proxy, **options), found.server
     pool = urllib3.PoolManager(**options).connection_from_url(found.server)

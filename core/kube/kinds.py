@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -64,19 +64,19 @@ class Kind(Resource):
     """What tells a new revision from a return to an earlier one. None: nothing does."""
     aliases: tuple[str, ...] = ()
     alias_as_slug: bool = False
-    pod_label: str = field(default="", kw_only=True)
+    pod_label: str = ""
     """The label that names the workload on its pods. Empty: spec.selector finds them."""
-    waits_for_unready_pods: bool = field(default=False, kw_only=True)
+    waits_for_unready_pods: bool = False
     """Its controller does not replace an old pod that never became Ready."""
-    has_restart_at: bool = field(default=False, kw_only=True)
-    names_revisions: bool = field(default=False, kw_only=True)
+    has_restart_at: bool = False
+    names_revisions: bool = False
     """A name in its pod template is a revision's, and cannot be used again."""
-    refuses_variables: bool = field(default=False, kw_only=True)
+    refuses_variables: bool = False
     """A marker among its variables would break the next apply."""
-    has_workload_ref: bool = field(default=False, kw_only=True)
-    runs_jobs: bool = field(default=False, kw_only=True)
+    has_workload_ref: bool = False
+    runs_jobs: bool = False
     """Its pods run to completion, so there are none to judge a roll by."""
-    is_scheduled: bool = field(default=False, kw_only=True)
+    is_scheduled: bool = False
     """A new pod template starts nothing, and spec.suspend stops its runs."""
 
     @property

@@ -8,6 +8,7 @@ from core.kube import kinds
 from core.kube.api import Api, ApiError
 from tests.rollcall.users import WORKLOADS, grant, user
 from tests.support import rbac
+from tests.support.manifests import AUTO
 from tests.support.offline import settings_of
 from tests.support.waiting import wait_for
 
@@ -128,3 +129,13 @@ def test_a_refusal_is_an_absence_only_where_the_api_is_not_served(ns):
 
     assert [is_absent(kind) for kind in map(kinds.parse_custom, unserved)] == [True, True]
     assert not is_absent(kinds.ROLLOUT)
+
+
+def test_workloads_that_may_not_be_listed_are_not_taken_for_none(rollcall, ns):
+    config = ns.configmap()
+    ns.rollout(uses=[config], annotations=AUTO)
+    kubeconfig = user(ns, "configmaps", "pods", *WORKLOADS)
+
+    ran = rollcall("wait", f"cm/{config.name}", "--is-Argo-Rollouts", "--kubeconfig", kubeconfig)
+
+    assert (ran.code, "you may not list rollouts" in ran.err) == (3, True)

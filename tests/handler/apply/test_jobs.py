@@ -131,7 +131,7 @@ def test_a_job_with_a_finalizer_is_replaced_once_that_lets_go(ns, pair):
     job.patch({"metadata": {"finalizers": None}})
 
 
-def test_the_new_run_starts_only_once_the_old_pod_has_gone(ns, pair):
+def test_the_new_run_starts_only_once_the_old_pod_has_gone(ns, pair, launch):
     config = ns.configmap()
     job = ns.job(uses=[config], annotations=AUTO)
     job.wait_recorded()
@@ -143,6 +143,8 @@ def test_the_new_run_starts_only_once_the_old_pod_has_gone(ns, pair):
 
     config.edit()
     pair.handler.wait_log(f"once the pods of job/{job.name} have stopped")
+    waited = launch.command("wait", "-n", ns, f"cm/{config.name}", "--timeout=1s")
+    assert (waited.returncode, f"job/{job.name}" in waited.stdout + waited.stderr) == (4, True)
     assert (runs(job), len(job.pods())) == (0, 1)
     ns.cluster.delete("Pod", pod, ns.name, gracePeriodSeconds=0)
 
