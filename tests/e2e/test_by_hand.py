@@ -1,5 +1,6 @@
 """A person posts the event, with the exporter stopped so that nothing else can."""
 
+import json
 import re
 
 import pytest
@@ -43,7 +44,7 @@ def test_the_documented_curl_for_the_service(release, ns):
 
         answers = [run(documented_curl("rollcall-handler", release, config)) for _ in range(2)]
 
-        assert ["rolled" in answer for answer in answers] == [True, False], answers
+        assert [json.loads(one)["counts"].get("rolled", 0) for one in answers] == [1, 0], answers
         assert web.name not in "".join(answers), "a sender with no credential learns no name"
         web.wait_running("new")
         assert web.rolls == 1
