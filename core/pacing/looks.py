@@ -12,7 +12,7 @@ from core.config.settings import Settings
 FIRST = 10.0
 """What the cluster has against a new pod shows by then."""
 FIRST_CRASH = 20.0
-_LOOKS = (FIRST, FIRST_CRASH, 24, 28, 32, 37, 44, 54, 70, 90, 150, 270, 390, 510, 630)
+_LOOKS = (FIRST, FIRST_CRASH, 23, 26, 29, 32, 37, 44, 54, 70, 90, 150, 270, 390, 510, 630)
 _LAST_TRIES = (1800, 3600, 7200, 86400)
 _LATER = 600.0
 _USUAL_HEALTHY_PERIOD = 15.0
@@ -41,7 +41,10 @@ def for_deadline(start: float, deadline: float, looked_at: float) -> float:
     """Only the pods show when a rollout last got further, so its deadline may be any time later."""
     if looked_at < start + deadline:
         return start + deadline
-    return looked_at + max(deadline / 4, _LEAST_GAP) if deadline < _LATER else math.inf
+    if deadline >= _LATER:
+        return math.inf
+    share = 10 if looked_at < start + 2 * deadline else 4
+    return looked_at + max(deadline / share, _LEAST_GAP)
 
 
 def tries_by(start: float, now: float) -> tuple[int, float | None]:

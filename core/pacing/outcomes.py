@@ -83,11 +83,14 @@ def begun(workload: Workload, old: Record, roll: Roll, settings: Settings) -> Ro
     if workload.kind.runs_jobs:
         is_seen = kinds.JOB.slug in settings.workload_kinds
         return roll if is_seen else replace(roll, outcome=record.STARTED, ended=roll.at)
+    doubt, last = doubt_of(workload, old), old.roll
+    # After someone's deploy, a roll that did not succeed matters only if pods are still in trouble.
+    is_left_over = bool(doubt and last and last.outcome != record.SUCCEEDED)
     roll = replace(
         roll,
         repairs=has_failed(workload, old),
-        doubt=doubt_of(workload, old),
-        interrupts=old.roll is not None and old.roll.outcome != record.SUCCEEDED,
+        doubt=doubt,
+        interrupts=is_left_over or _is_unproven(workload, own_roll(workload, old)),
         loops=old.pending.loops if old.pending else 0,
         pods=workload.progress.wanted,
     )

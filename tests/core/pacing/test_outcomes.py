@@ -143,7 +143,7 @@ def test_looks_are_dense_where_a_crash_shows_and_then_widen():
         seen = Watched(False, AT, looked_at=AT + looks[-1])
         looks.append(need(subject, rolled(subject), looks[-1], seen=seen).look_at - AT)
 
-    assert looks[1:6] == pytest.approx([10, 20, 24, 28, 32])
+    assert looks[1:6] == pytest.approx([10, 20, 23, 26, 29])
     assert looks[-1] - looks[-2] == 600
 
 

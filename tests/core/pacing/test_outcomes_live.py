@@ -244,6 +244,21 @@ def test_a_waiting_consumer_whose_new_pod_crashes_is_harmed(ns, app, waiting):
     wait_for(lambda: workload.events(reason="ConsumerHarmed"))
 
 
+def test_an_old_pod_that_crashes_on_the_content_fails_a_stateful_set_s_roll(app, kubelet, waiting):
+    config, workload = app("StatefulSet", FROZEN)
+    config.edit({"key": "2"})
+    noticed = waiting(workload, "freeze")["since"]
+    wait_for(lambda: int(time.time()) > noticed + 1, "a later second than the change's")
+    kubelet.crash(pod := workload.pods()[0])
+
+    workload.annotate({"rollcall/freeze": None})
+
+    assert ended(workload, "failed")["blame"] == "content"
+    assert uids(workload.pods()) == uids([pod])
+    config.edit({"key": "fixed"})
+    wait_for(lambda: kubelet.running(workload, config) == ["fixed"])
+
+
 def test_a_workload_that_crashed_before_the_change_does_not_blame_it(app, kubelet):
     config, workload = app()
     kubelet.crash(workload.pods()[0])
