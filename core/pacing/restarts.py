@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from core.base import values
 from core.config.settings import ANNOTATIONS, ENV_VARS, Settings
 from core.kube import jsonpatch
-from core.kube.kinds import Json, Kind, dig
+from core.kube.kinds import DEPLOYMENT_CONFIG, Json, Kind, dig
 from core.model.ownership import Owners
 from core.model.progress import Progress
 from core.model.workload import Workload
@@ -89,7 +89,11 @@ def restart_of(workload: Workload, policy: Policy, settings: Settings) -> Restar
 
 
 def strategy_of(workload: Workload, policy: Policy, owners: Owners, settings: Settings) -> str:
-    """Which marker. Unless a workload asks for one, no variable goes where it breaks an apply."""
-    would_break = workload.kind.refuses_variables or owners.forbids_variables
+    """Which marker. Unless a workload asks for one, no variable goes where an apply would undo it.
+
+    A client-side apply, such as Argo CD's, replaces a custom resource's list of containers whole.
+    """
+    is_custom = workload.kind.optional and workload.kind != DEPLOYMENT_CONFIG
+    would_break = is_custom or owners.forbids_variables
     usual = settings.reload_strategy
     return policy.strategy or (ANNOTATIONS if usual == ENV_VARS and would_break else usual)

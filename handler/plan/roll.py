@@ -85,7 +85,10 @@ def _marked(asked: Question, markers: Sequence[Marker]) -> Json:
         return fingerprint(template) == asked.old.before or asked.lookups.has_revision(template)
 
     snapshot = asked.snapshot
-    kept = () if snapshot.owners.forbids_variables else snapshot.following.follows
+    # Where an apply would remove a variable, and so start a rollout, it goes with this roll.
+    has_variables = any(marker.container is not None for marker in markers)
+    is_at_risk = snapshot.owners.forbids_variables or (workload.kind.optional and not has_variables)
+    kept = () if is_at_risk else snapshot.following.follows
     tidied = without_old_variables(snapshot.template, kept, workload.key.namespace, snapshot.owners)
     template = marked(tidied, markers, asked.old.rolls + 1, would_revive)
     if workload.kind.names_revisions:

@@ -11,7 +11,9 @@ def test_undoing_the_deploy_that_carried_a_change_leaves_it_stale(ns, launch, co
     wait_for(web.pods)
     config.edit()
     web.deploy()
-    wait_for(lambda: "carried_at" in web.record and len(web.owned("ReplicaSet")) == 2)
+    wait_for(
+        lambda: web.record.get("roll", {}).get("carried") and len(web.owned("ReplicaSet")) == 2
+    )
 
     ns.kubectl("rollout", "undo", f"deployment/{web.name}")
 

@@ -1,0 +1,345 @@
+"""`wait` says Done, and `status` says current, only if no pod can have older content.
+
+The pods are a stand-in kubelet's.
+"""
+
+import threading
+import time
+from contextlib import closing
+
+import pytest
+
+from core.kube.api import Api, ApiError
+from tests.support.kubelet import Kubelet
+from tests.support.manifests import AUTO, Use, workload
+from tests.support.waiting import wait_for
+
+QUICK = "--healthy-period=0.3s"
+FLAGS = (QUICK, "--is-Argo-Rollouts")
+R = "reloader.stakater.com"
+
+
+@pytest.fixture(scope="module")
+def shop(cluster, module_ns, module_launch):
+    """A namespace with Rollcall running."""
+    cluster.install_crd("argoproj.io/v1alpha1", "Rollout")
+    with closing(Kubelet(module_ns)) as module_ns.kubelet:
+        module_ns.pair = module_launch.pair(module_ns, *FLAGS, in_pod=True)
+        yield module_ns
+
+
+@pytest.fixture
+def run(rollcall, cluster):
+    def run(command, handle, *args):
+        words = [command, f"{handle.kind.lower()}/{handle.name}", "-n", handle.ns, *FLAGS, *args]
+        words += ["--timeout=45s"] * (command == "wait" and "--timeout" not in str(args))
+        kubeconfig = cluster.environment()["KUBECONFIG"]
+        return rollcall(*words, "--rollcall-namespace", handle.ns, "--kubeconfig", kubeconfig)
+
+    return run
+
+
+def state(run, app):
+    return run("status", app, "-o", "json").json["consumers"][0]
+
+
+def names(app):
+    return {pod["metadata"]["name"] for pod in app.pods()}
+
+
+def serving(*apps):
+    """Returns in a later second than their pods started in, as times are whole seconds."""
+    wait_for(lambda: all(app.get()["status"].get("availableReplicas") for app in apps))
+    next_second()
+
+
+def next_second(seconds=1):
+    later = int(time.time()) + seconds
+    wait_for(lambda: time.time() >= later, "a later second")
+
+
+def consumer(ns, *uses, annotations=AUTO, **options):
+    app = ns.deployment(uses=uses, replicas=1, annotations=annotations, **options)
+    serving(app)
+    return app
+
+
+def recorded(app, expected):
+    """The handler's answer, which the gauges show."""
+    exporter = app.ns.pair.exporter
+    wait_for(lambda: exporter.metric("rollcall_consumer_state", name=app.name, state=expected))
+
+
+def test_pods_that_follow_nothing_are_named_and_give_3(shop, run):
+    secret = shop.secret()
+    password = secret.use("env")
+    spec = workload("Deployment", "any", uses=[password])["spec"]["template"]["spec"]
+    shop.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "bare"}, "spec": spec})
+    options = {"uses": [password], "replicas": 1}
+    apps = [
+        shop.deployment("follower", annotations=AUTO, **options),
+        shop.deployment("typo", annotations={f"{R}/atuo": "true"}, **options),
+        shop.deployment("out", annotations={f"{R}/auto": "false"}, **options),
+        shop.deployment("mounts", uses=[secret.use("volume")], replicas=1),
+    ]
+    serving(*apps)
+    assert run("wait", secret).code == 0
+
+    secret.edit()
+
+    ended = run("wait", secret, "-o", "json")
+    assert ended.code == 3
+    assert all(name in ended.json["message"] for name in ("pod/bare", "deployment/typo"))
+    assert {pod["owner"]: pod["runs"] for pod in ended.json["otherPods"]} == {
+        **dict.fromkeys(["", "deployment/typo"], "older"),
+        **dict.fromkeys(["deployment/out", "deployment/mounts"], "unknown"),
+    }
+    assert "pod/bare" in run("explain", secret).out
+    assert run("status", secret, "--check").code == 1
+    assert run("wait", secret, "--followers-only").code == 0
+    assert run("status", secret, "--check", "--followers-only").code == 0
+
+    next_second()
+    for name in ("bare", *names(apps[1])):
+        shop.cluster.delete("Pod", name, shop.name)
+    assert run("wait", secret).code == 0
+
+
+def test_a_container_that_a_webhook_injected_counts_though_its_workload_is_a_consumer(shop, run):
+    config, injected = shop.configmap(), shop.configmap()
+    app = shop.statefulset(uses=[config], annotations=AUTO)
+    spec = workload("Deployment", "any", uses=[config, injected.use(container="agent")])
+    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": app.name}
+    metadata = {
+        "name": "injected",
+        "ownerReferences": [owner | {"uid": app.get()["metadata"]["uid"]}],
+    }
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+    pod = shop.create(pod | {"spec": spec["spec"]["template"]["spec"]})
+    wait_for(lambda: pod.get()["status"]["phase"] == "Running")
+    next_second()
+
+    injected.edit()
+
+    assert f"pod/injected of statefulset/{app.name}" in run("explain", injected).out
+    assert run("wait", injected).code == 3
+
+
+def test_what_happened_before_the_install_is_unverified_until_a_restart(ns, launch, kubelet, run):
+    sources = edited, recreated, untouched, early = [ns.configmap() for _ in range(4)]
+    early.edit()
+    next_second()
+    apps = [ns.deployment(uses=[one], replicas=1, annotations=AUTO) for one in sources]
+    serving(*apps)
+    edited.edit()
+    next_second(3)
+    recreated.delete()
+    ns.configmap(recreated.name, {"key": "other"})
+    untouched.label({"only": "a-label"})
+
+    ns.pair = launch.pair(ns, QUICK, in_pod=True)
+
+    assert [run("wait", one).code for one in (edited, recreated, early)] == [3, 3, 0]
+    assert [run("status", app, "--check").code for app in apps[:2]] == [3, 3]
+    recorded(apps[0], "unverified")
+    assert [app.rolls for app in apps] == [0] * 4
+    assert "restart requested" in run("restart", apps[0]).out
+    apps[0].wait_rolls(1)
+    assert run("wait", edited).code == 0
+
+    ns.cluster.delete("Pod", *names(apps[1]), ns.name)
+    wait_for(lambda: not apps[1].record["sources"][f"configmap/{recreated.name}"].get("outdated"))
+    assert (state(run, apps[1])["state"], apps[1].rolls) == ("current", 0)
+
+
+def test_pods_from_before_an_optional_source_are_stale(shop, run):
+    name = shop.cluster.unique("optional")
+    app = consumer(shop, Use("ConfigMap", name, optional=True))
+    assert run("wait", app).code == 0
+
+    config = shop.configmap(name)
+
+    recorded(app, "stale")
+    assert "before configmap/" in state(run, app)["detail"]
+    assert (run("wait", config, "--timeout=0").code, app.rolls) == (4, 0)
+    run("restart", app)
+    assert (run("wait", config).code, shop.kubelet.running(app, config)) == (0, ["value"])
+
+
+def test_a_return_to_the_first_pods_after_two_bad_edits_is_stale(shop, run):
+    config = shop.configmap()
+    app = consumer(shop, config)
+    first = names(app)
+    for count in (1, 2):
+        config.edit({"key": "crash", "try": str(count)})
+        app.wait_rolls(count)
+        assert run("wait", config).code == 1
+
+    shop.kubectl("rollout", "undo", f"deployment/{app.name}", "--to-revision=1")
+
+    wait_for(lambda: names(app) == first)
+    recorded(app, "stale")
+    assert (state(run, app)["state"], state(run, app)["oldPods"]) == ("stale", [*first])
+    assert run("wait", config, "--timeout=0").code == 4
+
+
+@pytest.mark.parametrize("strategy", ["env-vars", "annotations", "restarted-at"])
+def test_a_change_that_is_taken_back_leaves_the_pods_that_never_had_it(shop, run, strategy):
+    config = shop.configmap(data={"key": "good"})
+    app = consumer(shop, config, annotations=AUTO | {"rollcall/strategy": strategy})
+    first, template = names(app), app.template
+    config.edit({"key": "crash"})
+    assert run("wait", config).code == 1
+
+    config.edit({"key": "good"})
+
+    assert run("wait", config).code == 0
+    assert (names(app), app.template) == (first, template)
+
+
+def test_a_pod_that_started_on_a_change_does_not_survive_the_way_back(shop, run):
+    config = shop.configmap(data={"key": "good"})
+    app = consumer(shop, config)
+    (first,) = names(app)
+    config.edit({"key": "crash"})
+    assert run("wait", config).code == 1
+    config.edit({"key": "wrong", "other": "hang"})
+    app.wait_rolls(2)
+    shop.kubelet.recover(shop.get("Pod", first))  # as when its container restarts
+
+    config.edit({"key": "good", "other": None})
+
+    assert run("wait", config).code == 0
+    assert first not in names(app)
+
+
+def test_an_old_pod_that_is_terminating_holds_wait(shop, run):
+    secret = shop.secret()
+    app = consumer(shop, secret, pod_spec={"terminationGracePeriodSeconds": 1800})
+    (old,) = names(app)
+    shop.kubelet.is_held = lambda pod: pod["metadata"]["name"] == old
+    try:
+        secret.edit()
+        wait_for(lambda: app.record.get("roll", {}).get("outcome") == "succeeded")
+
+        held = run("wait", secret, "--timeout=0")
+        assert (held.code, f"{old} is Terminating" in held.err) == (4, True)
+        assert state(run, app)["state"] == "rolling"
+    finally:
+        shop.kubelet.release()
+    assert run("wait", secret).code == 0
+
+
+def test_an_immutable_source_that_is_made_again_rolls_and_stays_in_doubt(shop, run):
+    config = shop.configmap(immutable=True)
+    app = consumer(shop, config)
+    app.wait_recorded()
+
+    config.delete()
+    shop.configmap(config.name, {"key": "new"}, immutable=True)
+
+    app.wait_rolls(1)
+    assert wait_for(lambda: app.events(reason="ImmutableSourceReplaced"))[0]["type"] == "Warning"
+    ended = run("wait", config)
+    assert (ended.code, "scale to zero" in ended.err) == (3, True)
+    recorded(app, "unverified")
+    app.patch({"spec": {"replicas": 0}})
+    wait_for(lambda: not app.record["sources"][f"configmap/{config.name}"].get("origin"))
+    app.patch({"spec": {"replicas": 1}})
+    assert run("wait", config).code == 0
+
+
+def test_a_rotation_while_the_key_is_lost_is_unverified(ns, make_ns, launch, kubelet, run):
+    home = make_ns().name
+    rotated, quiet = ns.secret(), ns.secret()
+    apps = [consumer(ns, one) for one in (rotated, quiet)]
+    ns.pair = launch.pair(ns, QUICK, home=home, in_pod=True)
+    wait_for(lambda: all(app.record for app in apps))
+    ns.pair.kill()
+    ns.cluster.delete("Secret", "rollcall-key", home)
+    rotated.edit()
+
+    ns.pair.restart()
+
+    recorded(apps[0], "unverified")
+    assert [run("wait", one).code for one in (rotated, quiet)] == [3, 0]
+
+
+def test_an_aborted_canary_that_carried_the_change_leaves_the_stable_pods_stale(shop, run):
+    """The Rollout's status and pods are written here, in place of Argo's controller."""
+    config = shop.configmap()
+    app = shop.rollout(uses=[config], replicas=1, annotations=AUTO)
+    pair = shop.pair
+
+    def says(phase):
+        generation = str(app.get()["metadata"]["generation"])
+        status = {"phase": phase, "observedGeneration": generation, "availableReplicas": 1}
+        app.patch({"status": status}, subresource="status")
+
+    stable, labels = app.template, {"app": app.name, "rollouts-pod-template-hash": "stable"}
+    owner = shop.configmap(f"{app.name}-stable").get()  # so that the pod is not collected
+    owners = [{"apiVersion": "v1", "kind": "ConfigMap", **_identity(owner)}]
+    metadata = {"name": f"{app.name}-stable-0", "labels": labels, "ownerReferences": owners}
+    pod = shop.create(
+        {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": stable["spec"]}
+    )
+    wait_for(lambda: pod.get()["status"]["phase"] == "Running")
+    says("Healthy")
+    assert run("wait", config).code == 0
+    next_second()
+
+    pair.handler.kill()
+    config.edit()
+    app.deploy()
+    pair.handler.restart()
+    wait_for(lambda: app.record.get("roll", {}).get("carried"))
+    resources = "/spec/template/spec/containers/0/resources"
+    app.patch([{"op": "add", "path": resources, "value": {}}], type="json")
+    says("Degraded")
+    assert run("wait", config).code == 1
+
+    app.patch([{"op": "replace", "path": "/spec/template", "value": stable}], type="json")
+    says("Healthy")
+    recorded(app, "stale")
+    assert (state(run, app)["state"], run("wait", config, "--timeout=0").code) == ("stale", 4)
+
+
+def _identity(found):
+    return {name: found["metadata"][name] for name in ("name", "uid")}
+
+
+def test_status_shows_a_name_in_all_namespaces(rollcall, cluster, make_ns):
+    spaces, name = [make_ns() for _ in range(3)], cluster.unique("db")
+    for one in spaces[:2]:
+        one.deployment("web", uses=[one.secret(name)], annotations=AUTO)
+    scope = f"--namespaces={','.join(map(str, spaces))}"
+    where = ["--kubeconfig", cluster.environment()["KUBECONFIG"], "--rollcall-namespace=default"]
+
+    found = rollcall("status", f"secret/{name}", "-A", scope, *where, "-o", "json").json
+
+    assert {one["namespace"] for one in found["consumers"]} == {one.name for one in spaces[:2]}
+    assert len(found["sources"]) == 2
+    assert rollcall("status", "secret/mistyped", "-A", scope, *where).code == 1
+
+
+@pytest.mark.parametrize("first", [0, 25], ids=["from the start", "in the middle"])
+def test_wait_outlasts_an_api_server_that_refuses_everything(shop, run, monkeypatch, first):
+    config = shop.configmap()
+    app = consumer(shop, config, annotations=AUTO | {"rollcall/freeze": "true"})
+    app.wait_recorded()
+    config.edit()
+    request, count, lock = Api.request, [0], threading.Lock()
+
+    def restarting(api, *args, **options):
+        with lock:
+            number = count[0] = count[0] + 1
+        if number == first + 60:
+            app.annotate({"rollcall/freeze": None})
+        if first < number < first + 60:
+            raise ApiError(403, "the roles have not been loaded yet")
+        return request(api, *args, **options)
+
+    monkeypatch.setattr(Api, "request", restarting)
+
+    assert run("wait", config).code == 0
+    assert shop.kubelet.running(app, config) == [config.get()["data"]["key"]]
