@@ -26,6 +26,7 @@ class Gauges(Collector):
                 (kind,): queue.index.count(kind) for kind in self._shared.settings.source_kinds
             }
             opened, halted = queue.opened, list(queue.staged.halted())
+            undos, undone = queue.index.undos, queue.index.undone()
             consumers = queue.index.consumers.values()
             failed = sum(has_failed(one.workload, one.record) for one in consumers if one.following)
             plain = [
@@ -68,6 +69,13 @@ class Gauges(Collector):
             "1 for each source whose change is halted.",
             ["namespace", "kind", "name"],
             {(ref.namespace, ref.kind, ref.name): 1 for ref in halted},
+        )
+        yield CounterMetricFamily("rollcall_undos", "Changes that Rollcall has undone.", undos)
+        yield _family(
+            "rollcall_undone_source",
+            "1 for each ConfigMap whose last change Rollcall has undone.",
+            ["namespace", "kind", "name"],
+            {(ref.namespace, ref.kind, ref.name): 1 for ref in undone},
         )
         yield _family("rollcall_sources", "Sources in scope.", ["kind"], sources)
         up: dict[tuple[str, ...], float] = {}

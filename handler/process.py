@@ -21,8 +21,9 @@ from core.config.settings import Settings
 from core.kube.api import Api
 from core.model.workload import WorkloadKey
 from handler import targets
-from handler.apply.history import History
 from handler.apply.slots import Slots
+from handler.apply.stores import Stores
+from handler.apply.undo import Undoer
 from handler.http.receive import Task
 from handler.lanes import Lanes
 from handler.read.keyring import Keyring
@@ -31,7 +32,6 @@ from handler.read.peers import Peers
 from handler.read.reader import Reader
 from handler.read.scope import Scope
 from handler.reconcile import Reconciler
-from handler.report.outbox import Outbox
 from handler.report.reporter import Reporter
 from handler.report.result import Result, failure
 from handler.report.webhook import Webhook
@@ -53,8 +53,7 @@ class Processor:
         slots = Slots(api, limit, self._reporter.report_stuck, settings.max_failed_rollouts)
         self._slots = slots if limit or settings.max_failed_rollouts else None
         self._peers, self._lists = Peers(), Lists(api)
-        self._stores = Outbox("a content for --history")
-        self._history = History(api, settings, self._stores.put) if settings.history else None
+        self._stores = Stores(api, settings)
         self._lanes = Lanes(settings.concurrency)
         self._under_way = _UnderWay()
 
@@ -66,7 +65,8 @@ class Processor:
             results = self._webhook.call(task, reader, dry_run)
         else:
             updated = task.source if task.verb == "updated" else None
-            reconciler = Reconciler(self._slots, dry_run, updated, self._peers, self._history)
+            undoer = Undoer(self._stores, functools.partial(self._reporter.report_news, task=task))
+            reconciler = Reconciler(self._slots, dry_run, updated, self._peers, undoer=undoer)
             with self._under_way.without_repeats(task, dry_run) as (fresh, repeats):
                 self._read_ahead(fresh, reader)
                 found = targets.find(fresh, reader, self._scope, self._lanes)
@@ -88,7 +88,7 @@ class Processor:
         return results
 
     def close(self) -> None:
-        self._stores.flush(_CLOSE_SECONDS)
+        self._stores.close(_CLOSE_SECONDS)
         self._reporter.close()
 
     def _read_ahead(self, task: Task, reader: Reader) -> None:

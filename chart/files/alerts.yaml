@@ -59,3 +59,13 @@ groups:
         annotations:
           summary: A change of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} is halted.
           description: A stage failed, and the other consumers wait. `rollcall status` names the workload that failed.
+      - alert: RollcallChangeUndone
+        expr: |-
+          rollcall_undone_source{SELECTOR}
+          and on (job, instance) increase(rollcall_undos_total[1h]) > 0
+          and on (job, instance) rollcall_leader == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: A change of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} was undone.
+          description: It broke a workload, so the last good content is back. `rollcall history` gives the cause. Correct the change where it came from.

@@ -398,7 +398,11 @@ def warned_of(problems: Sequence[str]) -> str:
 def sealed(record: Record, key: Key | None) -> Record:
     """A sealed record can be believed when an event offers it in place of a rewound one."""
     bare = replace(record, seal="")
-    return replace(bare, seal=key.sign(b"record", write(bare).encode())[:24]) if key else bare
+    if key is None:
+        return bare
+    # As it will be read back: a time that was set to 0 comes back as 0.0.
+    text = write(read_any(write(bare)) or bare)
+    return replace(bare, seal=key.sign(b"record", text.encode())[:24])
 
 
 def is_sealed(record: Record, key: Key | None) -> bool:

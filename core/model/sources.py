@@ -26,6 +26,7 @@ IGNORE_KEYS = "rollcall/ignore-keys"
 FOLLOWERS = "rollcall/followers"
 ON_FAILURE = "rollcall/on-failure"
 UNDONE = "rollcall/undone"
+REJECTED_CAUSE = "rollcall/rejected-cause"
 _NOTHING: Mapping[str, str] = {}
 
 Verb = Literal["created", "updated", "deleted"]
@@ -122,7 +123,7 @@ class Source:
 
 
 def settings_of_source(annotations: Mapping[str, str]) -> Mapping[str, str]:
-    names = (STAGES, BAKE, RESUME, IGNORE_KEYS, FOLLOWERS, ON_FAILURE, UNDONE)
+    names = (STAGES, BAKE, RESUME, IGNORE_KEYS, FOLLOWERS, ON_FAILURE, REJECTED_CAUSE)
     kept = {name: annotations[name] for name in names if name in annotations}
     return kept or _NOTHING
 

@@ -15,12 +15,13 @@ from core.following.interest import NO_INTEREST, interest_of, recorded_sources
 from core.kube import kinds
 from core.model.progress import Progress
 from core.model.record import Entry
-from core.model.sources import SourceRef
+from core.model.sources import REJECTED_CAUSE, SourceRef
 from core.model.workload import WorkloadKey
 from core.pacing import namespaces
 from core.pacing.namespaces import Namespace
 from core.pacing.policy import policy_of
 from core.pacing.staging import Staging, staging_of
+from core.pacing.undoing import Wish, wish_of
 from exporter.cache.observations import Consumer, KeyPrints, Link, Observation, SourceState
 from exporter.cache.store import MISSING, SourceStore
 
@@ -41,6 +42,8 @@ class Graph:
         """Sources that may need a fingerprint, the most pressing first."""
         self.key_prints: dict[SourceRef, KeyPrints] = {}
         """Of the sources whose keys are tracked."""
+        self.undos = 0
+        """How many changes it has seen Rollcall undo."""
         self._annotations: dict[SourceRef, Mapping[str, str]] = {}
         self._watchers: dict[SourceRef, list[WorkloadKey]] = {}
         """Those that have each source as a candidate."""
@@ -69,6 +72,14 @@ class Graph:
         namespace = self.namespace(ref.namespace)
         return staging_of(ref, self.annotations(ref), namespace.annotations, self.settings, entry)
 
+    def wish(self, ref: SourceRef) -> Wish:
+        namespace = self.namespace(ref.namespace)
+        return wish_of(ref, self.annotations(ref), namespace.annotations, self.settings)
+
+    def undone(self) -> list[SourceRef]:
+        """The ConfigMaps whose last change Rollcall has undone."""
+        return [ref for ref, own in self._annotations.items() if REJECTED_CAUSE in own]
+
     def has_changed(self, consumer: Consumer, ref: SourceRef) -> bool:
         """Whether the source's content may differ from what the consumer's record says."""
         entry, state, link = consumer.entry(ref), self.source(ref), consumer.links[ref]
@@ -80,6 +91,8 @@ class Graph:
 
     def put_annotations(self, ref: SourceRef, annotations: Mapping[str, str]) -> None:
         """Those of `settings_of_source`. Call it before `put_source`."""
+        if (cause := annotations.get(REJECTED_CAUSE)) and self.source(ref).traits is not None:
+            self.undos += cause != self.annotations(ref).get(REJECTED_CAUSE)
         if annotations:
             self._annotations[ref] = annotations
         else:

@@ -24,7 +24,7 @@ def trackers(graph: Graph, ref: SourceRef) -> dict[WorkloadKey, Follow]:
     tracked = {key: follow for key, follow in follows.items() if _counted(follow) != _ALL}
     if tracked and graph.staging(ref) and any(graph.owes(key, ref) for key in follows):
         return tracked  # or a key that is rewritten all the time would hold the stages
-    is_wanted = graph.settings.forward_all or graph.settings.history
+    is_wanted = graph.settings.forward_all or graph.wish(ref).on_failure
     return {} if not tracked or is_wanted or graph.staging(ref) else tracked
 
 

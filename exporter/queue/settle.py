@@ -13,7 +13,7 @@ from core.kube import kinds
 from core.model import record
 from core.model.record import Record
 from core.model.sources import ABSENT, SourceRef, Verb
-from core.pacing import holds, looks, staging
+from core.pacing import holds, looks, staging, undoing
 from core.pacing.needs import Need, is_deployed_over, need_of
 from exporter.cache import evidence
 from exporter.cache.index import Index
@@ -134,7 +134,7 @@ def _assess(facts: CachedFacts, now: float) -> Assessment:
         if verb and ref.kind in kinds.SOURCES:
             return Assessment(f"{ref.label(workload.key.namespace)} was {verb}", (ref, verb))
         return Assessment("a source is not recorded as it is now")
-    if written is None or not _describes(written, consumer, bool(index.settings.history)):
+    if written is None or not _describes(written, consumer):
         return Assessment("its record is out of date")
     if not all(_has_copy_of_stages(index, consumer, written, ref) for ref in consumer.links):
         return Assessment("its copy of a source's stages is out of date")
@@ -146,6 +146,10 @@ def _assess(facts: CachedFacts, now: float) -> Assessment:
         # Only the handler can check the record's seal.
         return Assessment("a source in another namespace is gone", once=workload.record_text)
     assessment = _for_need(facts, written, now)
+    if undoing.unanswered_failure(written):
+        return Assessment("its change may have to be undone", polls=True)
+    if _lacks_history(index, consumer, written) and (assessment.only_pods or not assessment.owed):
+        return Assessment("a content is not stored yet", wake_at=assessment.wake_at, polls=True)
     if assessment.owed or not is_contested(consumer):
         return assessment
     if consumer.told != "contested":
@@ -153,12 +157,17 @@ def _assess(facts: CachedFacts, now: float) -> Assessment:
     return Assessment(wake_at=min(filter(None, (assessment.wake_at, consumer.contested_until))))
 
 
-def _describes(written: Record, consumer: Consumer, keeps_history: bool) -> bool:
+def _lacks_history(index: Index, consumer: Consumer, written: Record) -> bool:
+    home = consumer.workload.key.namespace
+    config_maps = (ref for ref in consumer.links if ref.kind == kinds.CONFIGMAP)
+    return any(undoing.is_behind(index.wish(ref), written, ref.label(home)) for ref in config_maps)
+
+
+def _describes(written: Record, consumer: Consumer) -> bool:
     following = consumer.following
     return (
         written.uid == consumer.workload.uid
         and len(written.sources) == len(following.follows)
-        and (written.history or not keeps_history)
         and written.patterns == following.patterns
         and written.warned == record.warned_of(following.problems + consumer.policy.problems)
     )

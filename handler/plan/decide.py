@@ -12,7 +12,7 @@ from core.model.sources import version_of
 from core.pacing import standing
 from core.pacing.holds import Hold
 from core.pacing.needs import Need, need_of
-from handler.plan import carried, deferral
+from handler.plan import carried, deferral, undoing
 from handler.plan.decision import Decision, Halted
 from handler.plan.notices import notices_for
 from handler.plan.question import Question
@@ -79,6 +79,7 @@ def brought_up_to_date(asked: Question) -> Record:
         warned=record.warned_of(snapshot.following.problems + snapshot.policy.problems),
         history=bool(asked.settings.history),
     )
+    written = undoing.with_stores(snapshot, written)
     written = carried.without_proven_doubts(asked, written)
     deployed = [change for change in changes if carried.is_carried(asked, change)]
     written = deferral.with_changes(asked, written, [c for c in changes if c not in deployed])
@@ -154,6 +155,7 @@ def _without_roll(asked: Question, need: Need, was_owed: bool) -> Decision:
 
 def _with_record(asked: Question, decision: Decision, new: Record) -> Decision:
     snapshot, old, hint = asked.snapshot, asked.old, asked.snapshot.hint
+    new = undoing.with_outcome(snapshot, new, asked.now)
     # A contested record is not put back, unless the exporter has yet to see it to settle.
     is_given_up = hint and hint.contested and hint.baseline == record.write(old)
     if snapshot.record and new == old and (is_given_up or not snapshot.restored):

@@ -63,8 +63,7 @@ class Matches:
         hint: Hint | None,
     ) -> "Matches":
         """`matched` are those that only a pattern names."""
-        # A ConfigMap's history needs its content.
-        plain = (kinds.SECRET,) if reader.settings.history else (kinds.SECRET, kinds.CONFIGMAP)
+        plain = (kinds.SECRET, kinds.CONFIGMAP)
         refs = frozenset(ref for ref in matched if ref.kind in plain)
         return cls(reader, refs if len(refs) >= _MANY else frozenset(), written, hint)
 

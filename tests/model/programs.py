@@ -26,6 +26,7 @@ from handler.read.peers import Peers
 from handler.read.reader import Reader
 from handler.read.scope import Scope
 from handler.read.snapshot import Keys
+from tests.model.kept import undoer
 from tests.model.server import NAMESPACE, Paused, SteppedApi
 
 SOURCE_KINDS = {"configmaps": kinds.CONFIGMAP, "secrets": kinds.SECRET}
@@ -142,7 +143,9 @@ class Handling:
         vars(self.peers).update({k: copy.copy(v) for k, v in vars(self._remembered).items()})
         cap, most_failed = settings.max_concurrent_rollouts, settings.max_failed_rollouts
         slots = Slots(api, cap, lambda _: None, most_failed) if cap or most_failed else None
-        reconciler = reconcile.Reconciler(slots, False, updated, self.peers)
+        reconciler = reconcile.Reconciler(
+            slots, False, updated, self.peers, undoer=undoer(api, settings)
+        )
         try:
             with mock.patch.object(reconcile, "time", api):
                 for target in targets.find(task, reader, scope, _InTurn()):

@@ -7,6 +7,7 @@ from msgspec import json
 from core.base import values
 from core.kube.api import FIELD_MANAGER, Api, ApiError
 from core.model.record import ANNOTATION
+from tests.model import kept
 from tests.support import manifests
 
 NAMESPACE = "shop"
@@ -52,7 +53,8 @@ class Server:
             metadata["creationTimestamp"] = values.rfc3339(self._clock())
         if "data" in new and new["data"] != (old and old["data"]):
             time = values.rfc3339(self._clock()) if old else metadata["creationTimestamp"]
-            metadata["managedFields"] = [{"manager": by, "time": time, "fieldsV1": {"f:data": {}}}]
+            entry = {"manager": by, "operation": "Update", "time": time}
+            metadata["managedFields"] = [entry | {"fieldsV1": {"f:data": {"f:key": {}}}}]
         if "spec" in new:
             is_edited = not old or _counted(plural, old) != _counted(plural, new)
             metadata["generation"] = (old["metadata"]["generation"] if old else 0) + is_edited
@@ -75,6 +77,8 @@ class Server:
         _, plural, name, *_ = [*path.partition("/namespaces/")[2].split("/"), "", ""]
         if not plural:
             return self.objects["namespaces"][NAMESPACE]
+        if (answer := kept.answer(self, method, plural, name, query, body)) is not None:
+            return answer
         if method in ("POST", "PUT"):
             return self._evict(name, body) if plural == "pods" else self._store(plural, body)
         if not name:
@@ -178,6 +182,7 @@ class SteppedApi(Api):
     def request(self, method, path, query=None, body=None, *_, **__):
         def ask():
             writes = method != "GET" and "dryRun" not in (query or ()) and "/leases" not in path
+            writes = writes and "/controllerrevisions" not in path
             if self._requests <= 0 or (writes and not self._may_write):
                 raise Paused
             self._requests -= 1
