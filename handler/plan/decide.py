@@ -12,7 +12,7 @@ from core.model.sources import version_of
 from core.pacing import standing
 from core.pacing.holds import Hold
 from core.pacing.needs import Need, need_of
-from handler.plan import carried, deferral, undoing
+from handler.plan import carried, deferral, redeployed, undoing
 from handler.plan.decision import Decision, Halted
 from handler.plan.notices import notices_for
 from handler.plan.question import Question
@@ -83,7 +83,7 @@ def brought_up_to_date(asked: Question) -> Record:
     written = carried.without_proven_doubts(asked, written)
     deployed = [change for change in changes if carried.is_carried(asked, change)]
     written = deferral.with_changes(asked, written, [c for c in changes if c not in deployed])
-    return carried.with_roll(asked, written, deployed) if deployed else written
+    return redeployed.with_deploy(asked, written, deployed)
 
 
 def _for_need(asked: Question, need: Need, was_owed: bool) -> Decision:
