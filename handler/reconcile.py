@@ -13,7 +13,6 @@ from core.model import record
 from core.model.sources import SourceRef
 from core.model.workload import REPLACES, fingerprint
 from handler.apply import jobs, workload_ref
-from handler.apply.history import History
 from handler.apply.replace_pods import replace_pods
 from handler.apply.slots import Slots
 from handler.apply.undo import Undoer
@@ -36,7 +35,6 @@ class Reconciler:
     dry_run: bool
     updated: SourceRef | None = None
     peers: Peers = field(default_factory=Peers)
-    history: History | None = None
     undoer: Undoer | None = None
 
     def run(self, reader: Reader, live: Live, hint: Hint | None) -> Result:
@@ -79,8 +77,6 @@ class Reconciler:
         snapshot = reader.snapshot(
             live, hint, None if hint else self.updated, copies, lookups.inherited_record()
         )
-        if self.history and not self.dry_run:
-            self.history.offer(snapshot)
         if self.undoer and not self.dry_run:
             snapshot = self.undoer.before_decision(reader, snapshot)
         try:

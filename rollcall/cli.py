@@ -37,7 +37,9 @@ class _Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """As with kubectl, options may come before the command, and `-n=shop` is `-n shop`."""
-        args = [word.replace("=", "", 1) if word[:3] in ("-n=", "-o=") else word for word in args]
+        args = [
+            word.replace("=", "", 1) if word[:3] in ("-n=", "-o=", "-f=") else word for word in args
+        ]
         at = self._command_position(ctx, args)
         return super().parse_args(ctx, [*args[at : at + 1], *args[:at], *args[at + 1 :]])
 

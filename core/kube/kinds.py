@@ -71,8 +71,6 @@ class Kind(Resource):
     has_restart_at: bool = False
     names_revisions: bool = False
     """A name in its pod template is a revision's, and cannot be used again."""
-    refuses_variables: bool = False
-    """A marker among its variables would break the next apply."""
     has_workload_ref: bool = False
     runs_jobs: bool = False
     """Its pods run to completion, so there are none to judge a roll by."""
@@ -138,7 +136,6 @@ KNATIVE_SERVICE = Kind(
     alias_as_slug=True,
     pod_label="serving.knative.dev/service",
     names_revisions=True,
-    refuses_variables=True,
 )
 
 APPS = (DEPLOYMENT, STATEFUL_SET, DAEMON_SET)

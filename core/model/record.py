@@ -289,8 +289,6 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """Fingerprint of the last rollcall/restart that was acted on."""
     marks: str = ""
     """Keyed fingerprints of Reloader's markers, as they were at this write."""
-    history: bool = False
-    """The contents of its ConfigMaps were offered to --history."""
     unsealed_at: _Time = 0
     """When a handler last took over a record that had no seal. No undo rests on such a one."""
     timed: bool = False

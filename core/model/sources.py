@@ -120,6 +120,8 @@ class Source:
     metadata: str = ""
     """A fingerprint of its labels, annotations, owners and finalizers."""
     is_immutable: bool = False
+    managed: Json = field(default_factory=dict, repr=False, compare=False)
+    """An object with only its `managedFields`."""
 
 
 def settings_of_source(annotations: Mapping[str, str]) -> Mapping[str, str]:
@@ -157,6 +159,7 @@ def from_object(ref: SourceRef, found: Json, settings: Settings) -> Source:
         writes=writes_in(metadata),
         metadata=short_hash(repr((described, owned)))[:4],
         is_immutable=bool(found.get("immutable")),
+        managed={"metadata": {"managedFields": metadata.get("managedFields")}},
     )
 
 

@@ -96,7 +96,7 @@ def _for_evictions(asked: _Question, written: Record) -> Need:
     policy, roll = asked.policy, written.roll
     if not (policy.evicts or policy.malformed):
         # The pods that are left still owe the change, which now has to come another way.
-        pending = owed.of_last_roll(written)
+        pending = owed.lacking(written)
         if remaining := pending.only(written.sources):
             return _for_pending(asked, structs.replace(written, evicting=()), remaining)
     if not (roll and roll.forced) and (hold := holds.blocking_hold(policy, asked.now)):

@@ -52,7 +52,7 @@ def without_replaced_pods(workload: Workload, written: Record, facts: Facts, now
     if not is_on_old_template(workload, written):
         written = replace(written, notified=None) if written.notified else written
     elif not is_reverted:
-        notified = still_owed(written.notified or of_last_roll(written), written, facts, now)
+        notified = still_owed(written.notified or lacking(written), written, facts, now)
         if notified is None:
             written = replace(written, before="", stale="", notified=None)
         elif written.notified:
@@ -71,7 +71,7 @@ def without_replaced_pods(workload: Workload, written: Record, facts: Facts, now
     )
 
 
-def of_last_roll(written: Record) -> Pending:
+def lacking(written: Record) -> Pending:
     """The changes that the record says some pods lack."""
     at, roll = min(written.serial / 1000, 2**35), written.roll
     verbs, keys = (roll.sources, roll.keys) if roll else ({}, {})
@@ -88,7 +88,7 @@ def on_request(workload: Workload, written: Record, facts: Facts) -> Pending | N
         return None
     if (pods := facts.pods()) is not UNKNOWN:
         written = standing.noted(workload, written, pods)
-    return of_last_roll(written).only(written.sources)
+    return lacking(written).only(written.sources)
 
 
 def worth_a_look_at(workload: Workload, written: Record, facts: Facts) -> float | None:

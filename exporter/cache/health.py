@@ -10,7 +10,9 @@ def observe(watched: Watched, old: Progress | None, new: Progress, now: float) -
         return Watched(new.healthy, now, looked_at=watched.looked_at)
     if old.needs_a_person and not new.needs_a_person:
         watched = watched._replace(resumed_at=now)
+    # At zero replicas it is as healthy as before, but all that its old pods had is gone.
+    has_emptied = new.healthy and not new.wanted and bool(old.wanted or not old.healthy)
     # Each write of a Deployment's record is a new generation, and says nothing of its pods.
-    if new.healthy == watched.is_healthy or not new.is_observed:
+    if (new.healthy == watched.is_healthy and not has_emptied) or not new.is_observed:
         return watched
     return watched._replace(is_healthy=new.healthy, since=now, flipped_at=now)

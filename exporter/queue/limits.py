@@ -8,10 +8,10 @@ from collections.abc import Callable
 from core.config.settings import Settings
 from core.model.workload import WorkloadKey
 from core.pacing import holds, outcomes, ranks
+from core.pacing.cap import rollout_deadline
 from core.pacing.facts import UNKNOWN, Unknown
 from core.pacing.holds import Hold
 from core.pacing.needs import is_repair
-from core.pacing.state import rollout_deadline
 from exporter.cache.observations import Consumer
 
 

@@ -18,10 +18,10 @@ from core.model import record
 from core.model.record import Record
 from core.model.workload import Workload, WorkloadKey
 from core.pacing import holds
+from core.pacing.cap import rollout_deadline
 from core.pacing.holds import Hold
 from core.pacing.outcomes import has_failed
 from core.pacing.ranks import waits_for_others
-from core.pacing.state import rollout_deadline
 from handler.read.reader import Reader
 
 LEASE = "rollcall-rollouts"

@@ -77,7 +77,6 @@ def brought_up_to_date(asked: Question) -> Record:
         sources=asked.found.entries,
         patterns=snapshot.following.patterns,
         warned=record.warned_of(snapshot.following.problems + snapshot.policy.problems),
-        history=bool(asked.settings.history),
     )
     written = undoing.with_stores(snapshot, written)
     written = carried.without_proven_doubts(asked, written)

@@ -10,9 +10,9 @@ from core.kube.kinds import Json
 from core.model.record import Entry, Pending, Record, Roll
 from core.model.workload import fingerprint, meaning_of
 from core.pacing import outcomes, standing
+from core.pacing.cap import rollout_deadline
 from core.pacing.facts import UNKNOWN
 from core.pacing.needs import Need, is_repair
-from core.pacing.state import rollout_deadline
 from handler.plan import staged
 from handler.plan.decision import Decision
 from handler.plan.deferral import changes_in

@@ -44,6 +44,9 @@ def with_stores(snapshot: Snapshot, written: Record) -> Record:
         on_failure = before.on_failure if before else ""
         if not (on_failure or stored.content):
             return entry
+        if before and not stored.content and before.digest == entry.digest:
+            # A dry run or a command stores nothing, so what was noted of this content stands.
+            stored = stored._replace(history=before.history, rejected=before.rejected)
         return replace(
             entry, on_failure=on_failure, history=stored.history, rejected=stored.rejected
         )

@@ -67,12 +67,15 @@ class Document(NamedTuple):
     """The text of each anchor. It is empty for a collection, and for what may be secret."""
 
 
-def documents(content: bytes, budget: Budget) -> Iterator[Document]:
-    """Each document that is not empty. Those before an error still come."""
+def documents(content: bytes, budget: Budget, is_exact: bool = False) -> Iterator[Document]:
+    """Each document that is not empty. Those before an error still come.
+
+    With `is_exact`, every value is as it was written, even if the file is then refused.
+    """
     # `cat *.yaml` leaves a BOM at the start of each file, and YAML expects only the first.
     content = content.replace(b"\n" + codecs.BOM_UTF8, b"\n")
     # JSON escapes an emoji as two surrogates, which libyaml refuses. No check depends on them.
-    content = _SURROGATE.sub(rb"\\ufffd", content)
+    content = content if is_exact else _SURROGATE.sub(rb"\\ufffd", content)
     # libyaml compares each directive with all before it, and cannot be stopped while it does.
     if content.replace(b"\0", b"").count(b"%TAG") > _MOST_DIRECTIVES:
         raise LimitError(0, f"the limit is {_MOST_DIRECTIVES:,} %TAG directives")

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from core.model.sources import SourceRef
+from core.model import history
+from core.model.digests import mount_digest
+from core.model.history import Undone
+from core.model.sources import Source, SourceRef
 from rollcall import targets
 from rollcall.views import staged
 from rollcall.views.consumer import ConsumerStatus, Verdict
+from rollcall.views.expected import Expected
 from rollcall.views.other_pods import OtherPod
-from rollcall.views.source import SourceStatus, named
+from rollcall.views.source import SourceStatus, named, source_status, undo_words
 from rollcall.views.survey import Survey
 
 _FOR_OTHER_PODS = {
@@ -32,19 +36,35 @@ class Look:
     """A doubt may pass once the handler has recorded the last write."""
     _labels: dict[str, set[str] | None] = field(default_factory=dict)
 
-    def add_named(self, namespace: str, wanted: Sequence[tuple[str, str]], others: bool) -> None:
-        workloads, sources = named(self.survey, namespace, wanted)
+    def add_named(self, wanted: Sequence[tuple[str, str]], others: bool) -> None:
+        workloads, sources = named(self.survey, self.namespace, wanted)
+        refs = [source.ref for source in sources]
         for consumer in workloads:
             self._add(consumer, None)
+            refs += consumer.asked.refs.values() if consumer.asked else ()
         for source in sources:
-            for consumer in source.consumers:
-                self._add(consumer, source.ref)
-            if source.change and source.change.waiting and source.change.in_stage:
-                self.remarks.append(f"{source.label} is at stage {staged.stage(source.change)}")
-            if others:
-                self._add_other_pods(source)
-        if sources and not self.survey.complete:
-            self.doubt = "you may not see all that follows it"
+            self._add_source(source, others)
+        # After an undo the pods are fine, but the change that the caller waits for is not live.
+        for ref in refs:
+            if mark := self.survey.undone(ref):
+                self._say_of(ref, Verdict("failed", "undone", undo_words(ref, mark)))
+
+    def add_expected(self, expected: Expected, others: bool) -> None:
+        ref = SourceRef(expected.kind, expected.namespace or self.namespace, expected.name)
+        if self.survey.source(ref) is None and ref not in self.survey.hidden:
+            self.survey.namespace(ref.namespace)  # A mistyped one is an error, and no wait.
+            self._say_of(ref, Verdict("waiting", "absent", "it does not exist yet"))
+            return
+        # The content is read after the workloads, and must be the one that they were judged by.
+        source, live = source_status(self.survey, ref), self.survey.content(ref)
+        if live is None and ref in self.survey.hidden:
+            self._say_of(ref, Verdict("unverified", "unverified", "you may not read it"))
+        elif live and live.version == source.version and expected.has_arrived(live):
+            self._add_source(source, others)
+        elif live and (mark := self._rejection(expected, live)):
+            self._say_of(ref, Verdict("failed", "undone", undo_words(ref, mark)))
+        else:
+            self._say_of(ref, Verdict("waiting", "pending", "it does not have that content yet"))
 
     def having(self, result: str) -> dict[str, Verdict]:
         return {name: one for name, one in self.verdicts.items() if one.result == result}
@@ -56,6 +76,24 @@ class Look:
         if self.having("waiting") or (self.may_be_verified and is_patient):
             return ""
         return "unverified" if self.having("unverified") or self.doubt else "done"
+
+    def _rejection(self, expected: Expected, live: Source) -> Undone | None:
+        mark, digest = self.survey.undone(live.ref), mount_digest(expected.applied_to(live))
+        return mark if mark and mark.rejected == history.id_of(digest) else None
+
+    def _say_of(self, ref: SourceRef, verdict: Verdict) -> None:
+        """It goes first, since the conclusion quotes the first verdict of its kind."""
+        self.verdicts = {ref.label(self.namespace): verdict} | self.verdicts
+
+    def _add_source(self, source: SourceStatus, others: bool) -> None:
+        for consumer in source.consumers:
+            self._add(consumer, source.ref)
+        if source.change and source.change.waiting and source.change.in_stage:
+            self.remarks.append(f"{source.label} is at stage {staged.stage(source.change)}")
+        if others:
+            self._add_other_pods(source)
+        if not self.survey.complete:
+            self.doubt = "you may not see all that follows it"
 
     def _add(self, consumer: ConsumerStatus, ref: SourceRef | None) -> None:
         """For one source, or for all that it follows."""

@@ -9,8 +9,10 @@ from core.following.interest import interest_of
 from core.kube import kinds
 from core.kube.kinds import Json, Kind
 from core.model import record
+from core.model.history import Undone
 from core.model.sources import SourceRef
 from core.model.workload import REPLACES
+from core.pacing import halts
 from core.pacing.change import StagedChange
 from handler.read.reader import Live
 from rollcall import targets
@@ -38,6 +40,10 @@ class SourceStatus:
     def other_pods(self) -> list[OtherPod] | None:
         return other_pods(self.survey, self.ref, self.consumers)
 
+    @property
+    def undone(self) -> str:
+        return undo_words(self.ref, mark) if (mark := self.survey.undone(self.ref)) else ""
+
     def runs(self, consumer: ConsumerStatus) -> str:
         """Which content its pods were started with: latest, older, both or unknown."""
         labels = [self.ref.label(consumer.key.namespace)]
@@ -59,8 +65,18 @@ class SourceStatus:
             "resourceVersion": self.version or None,
             "runs": {targets.name_of(one.key, home): self.runs(one) for one in self.consumers},
             "stages": staged.report(self.change, home) if self.change else None,
+            "undone": self.undone or None,
             "otherPods": None if others is None else [pod._asdict() for pod in others],
         }
+
+
+def undo_words(ref: SourceRef, mark: Undone) -> str:
+    name = targets.name_of(mark.halt.workload, ref.namespace) if mark.halt else ""
+    broke = f", since it broke {halts.culprit(mark.halt, name)}" if mark.halt else ""
+    return (
+        f"the last change of {ref.label(ref.namespace)} was undone{broke}; correct it, or let it "
+        "in again with `rollcall resume`"
+    )
 
 
 def source_status(survey: Survey, ref: SourceRef) -> SourceStatus:

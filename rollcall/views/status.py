@@ -13,7 +13,8 @@ from core.base.selectors import Selector
 from core.following.interest import interest_of
 from core.kube.kinds import strings_in
 from core.pacing import holds
-from core.pacing.state import STATES, rollout_deadline
+from core.pacing.cap import rollout_deadline
+from core.pacing.state import STATES
 from handler.read.reader import Live
 from rollcall import flags, targets, terminal
 from rollcall.views import session, staged
@@ -192,6 +193,7 @@ def _show_source(
         source.version and f", at resourceVersion {source.version}",
     )
     facts = [["Source:", f"{source.label} in {home}{version}"]]
+    facts += [["Undone:", source.undone]] if source.undone else []
     terminal.show_table(facts + (staged.facts(source.change, home) if source.change else []))
     followers = [
         [targets.name_of(one.key, home), one.word, source.runs(one), *_last(one, is_wide)]

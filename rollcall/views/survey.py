@@ -17,10 +17,11 @@ from core.kube.api import METADATA, METADATA_LIST, Api, ApiError
 from core.kube.kinds import Json, Kind, Resource, dig
 from core.model import sources
 from core.model.digests import Key
+from core.model.history import Undone
 from core.model.record import Record
-from core.model.sources import Source, SourceRef
+from core.model.sources import REJECTED_CAUSE, Source, SourceRef
 from core.model.workload import WorkloadKey
-from core.pacing import namespaces
+from core.pacing import namespaces, undone
 from core.pacing.namespaces import Namespace
 from handler.read import keyring
 from handler.read.keyring import Keyring
@@ -168,6 +169,18 @@ class Survey(Reader):
 
     def content(self, ref: SourceRef) -> Source | None:
         return self._unless_hidden(ref, lambda: Reader.source(self, ref))
+
+    def undone(self, ref: SourceRef) -> Undone | None:
+        """The automatic undo that gave a ConfigMap its content, until someone answers it."""
+        source = self.source(ref)
+        if not (source and ref.kind == kinds.CONFIGMAP and REJECTED_CAUSE in source.annotations):
+            return None
+        resource = kinds.SOURCES[ref.kind]
+        found = self.once(
+            ("whole", ref),
+            lambda: self._unless_hidden(ref, lambda: self.api.get(resource, *ref[1:])),
+        )
+        return undone.unanswered(found) if found else None
 
     def namespaces_with(self, kind: str, name: str) -> set[str]:
         """Those in which a source has this name."""

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import BinaryIO
 
 import click
 
@@ -11,7 +12,7 @@ from core.base.errors import RollcallError
 from core.kube.api import ApiError
 from core.kube.kinds import Json
 from rollcall import flags, targets, terminal
-from rollcall.views import session
+from rollcall.views import expected, session
 from rollcall.views.look import Look
 from rollcall.views.survey import Survey
 
@@ -31,7 +32,16 @@ def _duration(_ctx: click.Context, _option: click.Parameter, text: str) -> float
 
 
 @click.command(cls=flags.Command)
-@click.argument("names", metavar="KIND/NAME...", nargs=-1, required=True)
+@click.argument("names", metavar="[KIND/NAME]...", nargs=-1)
+@click.option(
+    "-f",
+    "--filename",
+    "files",
+    type=click.File("rb"),
+    multiple=True,
+    metavar="FILE",
+    help="Wait for the very contents of its ConfigMaps and Secrets. - is standard input.",
+)
 @terminal.namespace_option
 @click.option(
     "--timeout", default="5m", callback=_duration, metavar="DURATION", help="5m by default."
@@ -43,6 +53,7 @@ def _duration(_ctx: click.Context, _option: click.Parameter, text: str) -> float
 def wait(
     ctx: click.Context,
     names: Sequence[str],
+    files: Sequence[BinaryIO],
     namespace: str | None,
     timeout: float,
     followers_only: bool,
@@ -53,22 +64,28 @@ def wait(
 
     \b
       kubectl apply -f config.yaml && rollcall wait configmap/app
+      git push && rollcall wait -f config.yaml
 
     \b
     Exit codes:
       0   all run the content
-      1   a restart for this content failed, or its change is halted
+      1   a restart for this content failed, or its change is halted or was undone
       2   the command could not be carried out
       3   a pod that follows nothing has older content, or that cannot be verified
       4   the time ran out
     """
-    wanted = targets.split_all(names)
+    if not (names or files):
+        raise click.UsageError("name a source or a workload, such as configmap/app, or pass -f")
+    wanted, contents = targets.split_all(names), list[expected.Expected]()
 
     def fill(look: Look) -> None:
-        look.add_named(look.namespace, wanted, others=not followers_only)
+        look.add_named(wanted, others=not followers_only)
+        for one in contents:
+            look.add_expected(one, others=not followers_only)
 
     watch = _Watch(lambda: session.begin(ctx, home, namespace), fill, timeout, output == "json")
     try:
+        contents += (one for file in files for one in expected.read(file))
         look, result = watch.until_result()
     except RollcallError as error:
         raise click.UsageError(str(error)) from None  # 1 is kept for a content that failed
@@ -158,8 +175,8 @@ def _conclusion(look: Look, result: str, timeout: float) -> str:
     name, detail = next(((name, one.detail) for name, one in found.items()), ("", look.doubt))
     if result == "timeout":
         left = sum(look.verdicts[name].result != "done" for name in look.consumers)
-        first = f"; {name}: {detail}" if name else ""
-        return f"Timed out after {timeout:g}s, with {left} of {count} to go{first}"
+        to_go = f", with {left} of {count} to go" if look.consumers else ""
+        return f"Timed out after {timeout:g}s{to_go}" + (f"; {name}: {detail}" if name else "")
     if result == "unverified":
         return f"Not verified: {terminal.listed(list(found))}{': ' * bool(found)}{detail}"
     is_restart = result == "failed" and name in look.consumers

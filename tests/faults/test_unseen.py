@@ -73,11 +73,8 @@ def test_a_forged_record_does_not_show_that_a_source_elsewhere_is_absent(ns, mak
     entry = f'"configmap/{far}/guessed":{{"rv":"absent"}}'
     serial = honest["serial"] + 1
 
-    web.annotate(
-        {
-            "rollcall/record": f'{{"v":1,"uid":"{honest["uid"]}","serial":{serial},"sources":{{{entry}}}}}'
-        }
-    )
+    doctored = f'{{"v":1,"uid":"{honest["uid"]}","serial":{serial},"sources":{{{entry}}}}}'
+    web.annotate({"rollcall/record": doctored})
 
     wait_for(lambda: web.record["serial"] > serial)
     assert (web.record.get("sources"), web.record["warned"]) == (None, honest["warned"])

@@ -32,6 +32,11 @@ def web(module_ns, config):
     return module_ns.deployment(uses=[config], annotations=AUTO)
 
 
+def edit_by_hand(config):
+    """Times are whole seconds, so this early an edit shows only by its other field manager."""
+    config.ns.kubectl("patch", "configmap", config.name, "-p", '{"data": {"added": "1"}}')
+
+
 def decided(answer, workload):
     assert answer.status == 200
     return next(one for one in answer.json()["workloads"] if one["workload"] == workload.subject)
@@ -41,6 +46,8 @@ def decided(answer, workload):
 def test_an_unrecorded_workload_rolls_once_however_often_it_is_posted(
     handler, config, web, structured
 ):
+    edit_by_hand(config)
+
     with ThreadPoolExecutor(6) as pool:
         answers = list(
             pool.map(lambda _: handler.announce(config, structured=structured), range(6))
@@ -52,6 +59,7 @@ def test_an_unrecorded_workload_rolls_once_however_often_it_is_posted(
 
 def test_a_workload_with_no_annotations_of_its_own_rolls_once(module_ns, handler, config):
     web = module_ns.statefulset(uses=[config], template_annotations=AUTO)
+    edit_by_hand(config)
 
     with ThreadPoolExecutor(4) as pool:
         assert {a.status for a in pool.map(lambda _: handler.announce(config), range(4))} == {204}
@@ -95,6 +103,7 @@ def test_a_report_says_why_a_workload_does_not_follow(module_ns, handler, web):
 
 def test_send_does_the_same_and_prints_it(module_ns, module_launch, handler, config, web):
     send = ("send", f"configmap/{config.name}", "-n", module_ns, "--sink", handler.url)
+    edit_by_hand(config)
 
     assert "dry run" in module_launch.command(*send, "--dry-run").stdout
     assert web.rolls == 0

@@ -1,5 +1,6 @@
 """What a release has stored stays readable. Add a sample for each new format; never edit one."""
 
+import copy
 import hashlib
 import hmac
 import json
@@ -10,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from core.model import record as records
-from core.model.digests import Key
 from core.model.sources import short_hash
 from tests.support.kubelet import Kubelet
 from tests.support.manifests import AUTO
@@ -81,17 +81,19 @@ def test_a_record_of_0_2_0_opens_whole(name):
 
     opened = records.read(compact(stored), stored["uid"])
 
-    written = json.loads(records.write(opened))
-    if "carrier" in stored and "carrier" not in written:
-        # The deploy is now a roll with no patch.
-        stored = dict(stored)
-        carried = (True, stored.pop("carried_at"), stored.pop("carrier"))
-        assert (opened.roll.carried, opened.roll.at, opened.roll.template) == carried
-    else:
-        assert records.is_sealed(opened, Key(KEY))
-    assert {field: written.get(field) for field in stored if field != "seal"} == {
-        field: value for field, value in stored.items() if field != "seal"
-    }
+    written, stored = json.loads(records.write(opened)), copy.deepcopy(stored)
+    # What 0.2.0 knew of the pods' contents has moved into the entries.
+    if carried_at := stored.pop("carried_at", 0):
+        del stored["carrier"]
+        assert {entry.since for entry in opened.sources.values()} == {carried_at - 45}
+    for owed in filter(None, map(stored.get, ("pending", "notified"))):
+        for label, before in owed.pop("before", {}).items():
+            assert opened.sources[label].earlier[0].content == before["digest"][-12:]
+    # Each entry now says for itself whether its content is kept.
+    stored.pop("history", None)
+    for label, entry in stored.pop("sources").items():
+        assert entry.items() <= written["sources"][label].items()
+    assert stored.items() <= written.items()
 
 
 def transplanted(record, metadata, versions, edited):

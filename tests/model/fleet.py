@@ -8,6 +8,7 @@ import itertools
 import math
 import time
 
+from core.model import managers
 from tests.model.controllers import Controllers
 from tests.model.kubelet import Kubelet
 from tests.model.ledger import Ledger, Version
@@ -16,6 +17,7 @@ from tests.model.server import NAMESPACE
 from tests.model.stage_judge import StageJudge
 from tests.model.system import System
 from tests.model.truth import MALFORMED, Truth
+from tests.model.undo_judge import UndoJudge
 from tests.model.word_judge import WordJudge
 from tests.model.write_judge import WriteJudge
 from tests.support import manifests
@@ -57,6 +59,7 @@ class Fleet(System):
         self._rest_judge = RestJudge(
             self, self.truth, self.ledger, self._stage_judge, self._word_judge
         )
+        self._undo_judge = UndoJudge(self, self.truth, self.ledger)
         self._numbers = itertools.count(1)
         self._last_annotations = {}
         for source in SOURCES:
@@ -209,6 +212,7 @@ class Fleet(System):
         self._with_pod(name, self.kubelet.start)
 
     def crash_pod(self, name):
+        self._undo_judge.note_crash()
         self._with_pod(name, self.kubelet.crash)
 
     # What the ledger must hear of
@@ -273,6 +277,7 @@ class Fleet(System):
     def _rest(self):
         self.settle()
         self._rest_judge.check()
+        self._undo_judge.check_at_rest()
 
     def _with_pod(self, name, act):
         if pods := self.kubelet.pods_of(name):
@@ -325,6 +330,12 @@ class Fleet(System):
                 self._write_judge.check_eviction(pod)
                 # A status shows an eviction long before the pod is gone.
                 self.controllers.sync(_PLURALS[pod.workload], pod.workload)
+        elif by == managers.UNDO:
+            if old["data"] != new["data"]:
+                self._undo_judge.check_undo(new["data"]["key"])
+                self.versions["one"].append(
+                    Version(new["data"]["key"], self.server.version, self.now)
+                )
         elif by == "user":
             self.ledger.note_edit((new or old)["metadata"]["name"], old, new)
         elif by == "rollcall" and plural != "leases":

@@ -1,4 +1,4 @@
-"""History and undo in the models: the real code with no threads, and what the server needs for it."""
+"""History and undo in the models: the real code with no threads, and the server's part."""
 
 import functools
 

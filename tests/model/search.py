@@ -1,6 +1,6 @@
 """Random stories for the fleet. A story is its flags and its steps, as text.
 
-    python -m tests.model.search FIRST_SEED COUNT [staged]
+    python -m tests.model.search FIRST_SEED COUNT [staged | undo]
 
 prints each story that breaks a promise, cut down to the steps that matter.
 """
@@ -79,18 +79,26 @@ def story_of(seed):
     return "; ".join(steps)
 
 
-def staged_story_of(seed):
+def staged_story_of(seed, asking=()):
     """Changes with a first stage of one, amid faults, scaling, deploys and deletions."""
     chance = random.Random(seed)
     names = chance.sample("abcd", chance.choice((3, 3, 4)))
     steps = ["quiet 2"] * (chance.random() < 0.3) + ["cap 2"] * (chance.random() < 0.1)
-    steps += [f"add {' '.join(names)}", f"set one stages {chance.choice(('1', '1,2'))}", "run 20"]
+    steps += [f"add {' '.join(names)}", f"set one stages {chance.choice(('1', '1,2'))}"]
+    steps += [*asking, "run 20"]
     for _ in range(chance.choice((1, 1, 2))):
         options = [*[_NOISE] * chance.randint(0, 2), _CHANGES]
         for _ in range(chance.randint(1, 4)):
             options += [*[_PROGRESS] * chance.randint(0, 1), _NOISE]
         steps += [_one_of(each, chance, names) for each in (*options, _PROGRESS)]
     return "; ".join(steps + ["insist"] * (chance.random() < 0.5))
+
+
+def undo_story_of(seed):
+    """The same under `rollcall/on-failure: undo`, and every third one with no stages."""
+    return staged_story_of(
+        seed, ["set one on-failure undo", *["set one stages off"] * (not seed % 3)]
+    )
 
 
 def _one_of(options, chance, names):
@@ -141,7 +149,7 @@ def shortened(story):
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:3])
-    tell = staged_story_of if sys.argv[3:] else story_of
+    tell = {"": story_of, "staged": staged_story_of, "undo": undo_story_of}["".join(sys.argv[3:])]
     failures = 0
     for seed in range(first, first + count):
         if broken_by(tell(seed)):

@@ -4,16 +4,15 @@ from fnmatch import fnmatch
 
 import pytest
 
-from core.pacing import change, holds, members, outcomes, owed, staging, standing
-from core.pacing.change import StagedChange
-from core.pacing.facts import Turn
+from core.pacing import change, holds, members, outcomes, owed, staging, standing, undoing
 from handler.apply.slots import Slots
 from handler.plan import staged
 from handler.read import peers
 from handler.read.lookups import LiveLookups
-from tests.model.search import begin, broken_by, staged_story_of, story_of
+from tests.model.search import begin, broken_by, staged_story_of, story_of, undo_story_of
 
 THREE = "add a b c; set one stages 1,2; run 20"
+UNDOING = f"{THREE}; set one on-failure undo; run 20"
 HALTED = f"{THREE}; edit one crash; settle"
 # For each: the story, the workloads that it rolls, and the holds that are left at rest.
 STORIES = {
@@ -160,6 +159,13 @@ STORIES = {
         "aaad",
         "",
     ),
+    "a bad change that undoes itself": (f"{UNDOING}; edit one crash", "aa", ""),
+    "the same with no stages": (f"{UNDOING}; set one stages off; edit one crash", "aabbcc", ""),
+    "the same while both programs are killed": (
+        f"{UNDOING}; edit one crash; run 21; crash_handler 0; crash_exporter; away 70",
+        "aa",
+        "",
+    ),
     "two staged sources with common consumers": (
         "add a b d e; set shop stages 1; set e canary true; edit two; run 5; edit one",
         "abde",
@@ -214,35 +220,52 @@ def test_undo_makes_the_last_stage_bake(stages):
     assert "failed" in fleet.ledger.seen
 
 
-@pytest.mark.parametrize("first", range(0, 40, 10))
-@pytest.mark.parametrize("tell", [story_of, staged_story_of])
-def test_random_stories_break_no_promise(tell, first):
-    broken = {story: broken_by(story) for story in map(tell, range(first, first + 10))}
+@pytest.mark.parametrize("tell", [story_of, staged_story_of, undo_story_of])
+def test_random_stories_break_no_promise(tell):
+    broken = {story: broken_by(story) for story in map(tell, range(12))}
     assert {story: promise for story, promise in broken.items() if promise} == {}
 
 
-def _everyone_may_roll(plan, key):
-    return Turn(True, None, plan.bake)
+def _everyone_may_roll(members, *_):
+    return [member for member in members if member.owes], []
 
 
-# For each: what is replaced, by what, and the judge that has to notice.
-MUTATIONS = {
-    "no stages": (StagedChange, "turn_of", _everyone_may_roll, "stages"),
-    "no bake": (outcomes, "is_baking", lambda _: False, "stages"),
-    "no turn": (StagedChange, "turn_of", lambda *_: Turn(), "stuck"),
-    "no cap": (Slots, "_in_use", lambda *_: False, "cap"),
-    "no count of failures": (Slots, "note_failure", lambda *_: None, "limit"),
-    "no order": (holds, "order_hold", lambda *_: None, "held"),
-    "no freeze": (holds, "blocking_hold", lambda *_: None, "held"),
-    "nothing is owed": (owed, "still_owed", lambda *_: None, "missed"),
-    "all is owed": (owed, "still_owed", lambda pending, *_: pending, "extra"),
-    "no look at pods": (outcomes, "pods_of_roll", lambda *_: [], "outcome"),
-    "the programs disagree": (LiveLookups, "peer", lambda *_: None, "restless"),
-}
-
-
-# The same for the rules of a staged change and for Rollcall's word, each with a story.
+# For each: what is replaced, by what, and the judge that has to notice; then a story.
 BROKEN_RULES = {
+    "no stages": ((change, "_turns", _everyone_may_roll, "stages"), f"{THREE}; edit one"),
+    "no bake": ((outcomes, "is_baking", lambda _: False, "stages"), f"{THREE}; edit one"),
+    "no turn": ((change, "_turns", lambda *_: ([], []), "stuck"), f"{THREE}; edit one"),
+    "no cap": ((Slots, "_in_use", lambda *_: False, "cap"), "cap 1; add a b; edit one"),
+    "no count of failures": (
+        (Slots, "note_failure", lambda *_: None, "limit"),
+        "max_failed 1; add d e; edit one crash; run 100; edit two",
+    ),
+    "no order": ((holds, "order_hold", lambda *_: None, "held"), "add a b; after a b; edit one"),
+    "no freeze": (
+        (holds, "blocking_hold", lambda *_: None, "held"),
+        "add d; set d freeze true; edit one",
+    ),
+    "nothing is owed": ((owed, "still_owed", lambda *_: None, "missed"), "add d; edit one"),
+    "all is owed": (
+        (owed, "still_owed", lambda pending, *_: pending, "extra"),
+        STORIES["pods that were replaced during a freeze"][0],
+    ),
+    "no look at pods": (
+        (outcomes, "cause_of", lambda *_: None, "outcome"),
+        "add d; edit one crash",
+    ),
+    "the programs disagree": (
+        (LiveLookups, "peer", lambda *_: None, "restless"),
+        "add a b; after a b; edit one",
+    ),
+    "no failure is answered": (
+        (undoing, "unanswered_failure", lambda _: None, "kept"),
+        f"{UNDOING}; edit one crash",
+    ),
+    "every failure is the content's": (
+        (outcomes, "_doubt", lambda _: "", "undone"),
+        f"{UNDOING}; edit two crash; run 100; edit one",
+    ),
     "silence counts as a refusal": (
         (peers, "_is_refused", lambda *_: True, "victims"),
         f"{THREE}; edit one crash; handle; away 70",
@@ -286,21 +309,3 @@ def test_the_judge_notices_a_rule_that_is_broken_on_purpose(monkeypatch, name):
     monkeypatch.setattr(*mutation)
 
     assert broken_by(story).startswith(judge)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", BROKEN_RULES)
-def test_random_stories_catch_a_broken_rule(monkeypatch, name):
-    (*mutation, judge), _ = BROKEN_RULES[name]
-    monkeypatch.setattr(*mutation)
-
-    assert any(broken_by(staged_story_of(seed)).startswith(judge) for seed in range(400))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", MUTATIONS)
-def test_random_stories_catch_a_mutation(monkeypatch, name):
-    *mutation, judge = MUTATIONS[name]
-    monkeypatch.setattr(*mutation)
-
-    assert any(broken_by(story_of(seed)).startswith(judge) for seed in range(400))

@@ -163,7 +163,7 @@ def test_pods_from_before_an_optional_source_are_stale(shop, run):
     assert "before configmap/" in state(run, app)["detail"]
     assert (run("wait", config, "--timeout=0").code, app.rolls) == (4, 0)
     run("restart", app)
-    assert (run("wait", config).code, shop.kubelet.running(app, config)) == (0, ["value"])
+    assert (run("wait", config).code, shop.kubelet.running(app, config)) == (0, ["initial"])
 
 
 def test_a_return_to_the_first_pods_after_two_bad_edits_is_stale(shop, run):
@@ -251,7 +251,8 @@ def test_an_immutable_source_that_is_made_again_rolls_and_stays_in_doubt(shop, r
 
 def test_a_rotation_while_the_key_is_lost_is_unverified(ns, make_ns, launch, kubelet, run):
     home = make_ns().name
-    rotated, quiet = ns.secret(), ns.secret()
+    # With a label, its `managedFields` cannot show that the write was to its data.
+    rotated, quiet = ns.secret(labels={"team": "shop"}), ns.secret()
     apps = [consumer(ns, one) for one in (rotated, quiet)]
     ns.pair = launch.pair(ns, QUICK, home=home, in_pod=True)
     wait_for(lambda: all(app.record for app in apps))

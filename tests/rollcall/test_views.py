@@ -254,7 +254,7 @@ def test_a_user_who_may_not_read_secrets_is_told_what_is_unverified(view, shop):
     assert "you may not list workloads" in view("status", kubeconfig=user(shop.ns, "pods")).err
 
 
-def test_a_change_that_rollcall_has_yet_to_see_and_then_send(rollcall, view, shop):
+def test_a_change_that_rollcall_has_yet_to_see_and_then_send(view, shop):
     keyless = user(shop.ns, *WORKLOADS, "configmaps", "secrets")
 
     def web(**who):
@@ -268,11 +268,11 @@ def test_a_change_that_rollcall_has_yet_to_see_and_then_send(rollcall, view, sho
     assert web()["state"] == "waiting"
     assert "secret/db was updated (keys: key)" in web()["detail"]
 
-    send = ["send", "secret", "db", "-n", shop.ns, "--sink", shop.handler.url]
-    assert "nothing was written" in rollcall(*send, "--dry-run").out
+    send = ["send", "secret", "db", "--sink", shop.handler.url]
+    assert "nothing was written" in view(*send, "--dry-run").out
     assert web()["state"] == "waiting"
     assert [f"{shop.ns}/deployment/web", "rolled"] in [
-        r.split()[:2] for r in rollcall(*send).out.split("\n")
+        r.split()[:2] for r in view(*send).out.split("\n")
     ]
     wait_for(lambda: view("status", "--check", "deploy/web", "deploy/pattern").code == 0)
 

@@ -90,7 +90,7 @@ class Play:
 
     def _is_marked(self, workload, source):
         name, kind = self.prefix + source, kind_of(source).upper()
-        if self.scenario.flags == c.ENV_VARS:
+        if self.scenario.flags == c.ENV_VARS and workload.kind != "Rollout":
             return list(workload.env()) == [f"STAKATER_{name.upper().replace('-', '_')}_{kind}"]
         marker = json.loads(workload.template_annotations[MARKER])
         return (marker["type"], marker["name"], marker["namespace"]) == (kind, name, self.ns.name)

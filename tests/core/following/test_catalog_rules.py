@@ -46,7 +46,7 @@ def test_scenario(scenario, kind):
 
 
 def _assert_marked(web, scenario, source_kind, name):
-    if scenario.flags == ENV_VARS:
+    if scenario.flags == ENV_VARS and web.kind.kind != "Rollout":
         assert list(web.env()) == [("app", f"STAKATER_{name.upper()}_{source_kind.upper()}")]
     else:
         marker = json.loads(web.template["metadata"]["annotations"][MARKER])

@@ -118,7 +118,7 @@ def test_a_source_elsewhere_is_followed_for_as_long_as_it_consents(ns, shared, p
     assert len(web.env()) == 2
 
     ca.delete()
-    wait_for(lambda: not entry(web, ca.subject))
+    wait_for(lambda: entry(web, ca.subject)["rv"] == "absent")
     shared.secret("ca", {"key": "again"}, annotations={FOLLOWERS: ns.name})
     web.wait_rolls(3)
     explained = launch.command("explain", "secret/ca", "-n", shared, "-o", "json")
@@ -146,9 +146,9 @@ def test_a_restart_stays_owed_when_a_source_elsewhere_is_made_again(ns, shared, 
     pair.settled()
 
     ca.delete()
-    wait_for(lambda: not entry(frozen, ca.subject) and not entry(done, ca.subject))
+    wait_for(lambda: {entry(one, ca.subject)["rv"] for one in (frozen, done)} == {"absent"})
     shared.secret(ca.name, {"key": "new"}, annotations=consent)
-    wait_for(lambda: entry(frozen, ca.subject) and entry(done, ca.subject))
+    wait_for(lambda: "absent" not in {entry(one, ca.subject)["rv"] for one in (frozen, done)})
     frozen.annotate({"rollcall/freeze": None})
 
     frozen.wait_rolls(1)

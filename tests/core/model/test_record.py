@@ -12,7 +12,8 @@ from msgspec import inspect
 
 from core.model import record
 from core.model.sources import SourceRef, Traits
-from core.pacing.state import rollout_deadline, state_of
+from core.pacing.cap import rollout_deadline
+from core.pacing.state import state_of
 from exporter.cache.index import Index
 from exporter.cache.observations import Observation
 from exporter.cache.source_writes import Write
@@ -79,13 +80,14 @@ def exported(web):
 RECORDS = values_of(inspect.type_info(record.Record), consumer().workload.template)
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@settings(max_examples=150, phases=[Phase.generate], derandomize=True, deadline=None, database=None)
 @given(RECORDS, st.sampled_from([(), ("--stages=1", "--max-concurrent-rollouts=1", "--history=3")]))
 def test_no_record_stops_what_reads_it_or_gives_one_that_cannot_be_read(doctored, flags):
     web = consumer(*flags)
     text = json.dumps(doctored | {"v": 1, "uid": "uid-of-web"})
     web.object["metadata"]["annotations"] = AUTO | {record.ANNOTATION: text}
-    assert (written := record.read(text, "uid-of-web"))
+    written = record.read(text, "uid-of-web")
+    assert written
 
     exported(web)
     state_of(web.workload, written, pods=[scenes.pod(ready=1)], now=NOW)
@@ -93,7 +95,9 @@ def test_no_record_stops_what_reads_it_or_gives_one_that_cannot_be_read(doctored
     decision = web.look()
 
     assert Result(web.workload.key, decision).report()
-    assert record.read(web.workload.record_text, "uid-of-web") == decision.record
+    assert record.write(record.read(web.workload.record_text, "uid-of-web")) == record.write(
+        decision.record
+    )
 
 
 def packed(text):

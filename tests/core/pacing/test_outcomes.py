@@ -11,10 +11,11 @@ from core.kube import kinds
 from core.model import pods, record
 from core.model.record import Entry, Roll
 from core.model.workload import project
+from core.pacing.cap import rollout_deadline
 from core.pacing.facts import UNKNOWN, Watched
 from core.pacing.needs import need_of
 from core.pacing.policy import policy_of
-from core.pacing.state import rollout_deadline, state_of
+from core.pacing.state import state_of
 from tests.support import manifests
 
 AT = 1_800_000_000

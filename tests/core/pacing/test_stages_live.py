@@ -170,7 +170,7 @@ def test_a_source_that_is_deleted_between_two_stages_holds_the_rest(module_ns, q
     assert "was deleted" in waiting(other, "missing-source")["detail"]
     assert other.rolls == 0
 
-    module_ns.configmap(config.name, {"key": "new"})
+    module_ns.configmap(config.name, {"key": "new"}, annotations={"rollcall/stages": "off"})
 
     other.wait_rolls(1)
 

@@ -60,7 +60,7 @@ def test_the_template_is_marked_once_for_each_change(ns, pair, kind, api_version
         workload.wait_rolls(count)
     assert pair.handler.post(CHANGED, workload.subject).status == 204
 
-    assert (workload.rolls, len(workload.env())) == (2, 0 if kind == "Service" else 2)
+    assert (workload.rolls, len(workload.env())) == (2, 2 if kind == "DeploymentConfig" else 0)
     wait_for(lambda: len(workload.events(reason="Reloaded")) == 2)
 
 

@@ -7,7 +7,6 @@ from contextlib import closing
 import pytest
 
 from core.model import history
-from core.pacing import undone
 from rollcall.local.controlplane import ApiError
 from tests.support import manifests
 from tests.support.guard import guarding
@@ -114,7 +113,15 @@ def test_a_bad_change_is_undone_once_told_once_and_kept_out(ns, pair, kubelet, c
         (event,) = shop.wait_undone()
         shop.wait_running(kubelet, "good")
         assert re.search(f"{shop.app.name}.*exit code 1.*rollcall resume {name}", event["message"])
-        assert undone.unanswered(shop.config.get()).halt.workload == shop.app.subject
+        for named in (name, f"deployment/{shop.apps[1].name}"):
+            late = module_launch.command("wait", named, "-n", ns)
+            assert late.returncode == 1, late
+            assert re.search(f"was undone.*{shop.app.name}.*exit code 1", late.stderr)
+        for value, code in {"crash": 1, "other": 4}.items():
+            text = json.dumps(manifests.source("ConfigMap", shop.config.name, {"key": value}))
+            ran = module_launch.command("wait", "-f-", "-n", ns, "--timeout=0", stdin=text)
+            assert ran.returncode == code, ran
+        assert "Undone:" in module_launch.command("status", name, "-n", ns).stdout
         with pytest.raises(ApiError, match=r"exit code 1.*rollcall resume"):
             shop.apply("crash")
         pair.barrier()
@@ -122,7 +129,8 @@ def test_a_bad_change_is_undone_once_told_once_and_kept_out(ns, pair, kubelet, c
             one for one in chat.requests if name.encode() in one.body and b"exit code 1" in one.body
         ]
         assert [one.body.decode() for one in told if one.path == "/alerts"] == [event["message"]]
-        (result,) = [one.event for one in told if one.event.get("type", "").endswith(".undone")]
+        events = [one.event for one in told if one.path != "/alerts"]
+        (result,) = [event for event in events if event["type"].endswith(".undone")]
         assert (result["data"]["workload"], result["data"]["revision"]) == (shop.app.subject, 1)
         assert pair.exporter.metric("rollcall_undos_total") == undos + 1
         assert pair.exporter.metric("rollcall_undone_source", name=shop.config.name) == 1

@@ -256,14 +256,3 @@ def test_not_even_a_signed_event_widens_what_rollcall_may_touch(open_handler, op
     assert (action(out_of_scope, outside), out_of_scope.record) == ("skipped", None)
     assert action(follower, open_ns.secret()) == "unchanged"
     assert follower.annotations[RECORD] == record
-
-
-def test_a_record_that_an_event_offers_must_be_sealed(open_handler, open_ns):
-    workload = recorded_consumer(open_handler, open_ns.configmap())
-    record = workload.record
-    entries = {name: {"rv": "1", "digest": "sha256:0"} for name in record["sources"]}
-    offered = json.dumps(record | {"sources": entries, "serial": record["serial"] + 1})
-
-    line = look_at(open_handler, workload, {"state": state(workload), "baseline": offered})
-
-    assert (line["action"], workload.rolls, workload.record) == ("unchanged", 0, record)

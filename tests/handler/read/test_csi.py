@@ -94,7 +94,10 @@ def test_25_28_29_30_31_the_variable(make_ns, launch):
     vault.show(a="v2")
     for workload in rolling:
         workload.wait_rolls(1)
-        assert workload.env() == {"STAKATER_VAULT_SECRETPROVIDERCLASS": VAULT_AT_V2}
+        if workload.kind == "Rollout":
+            assert VAULT_AT_V2 in str(workload.template_annotations)
+        else:
+            assert workload.env() == {"STAKATER_VAULT_SECRETPROVIDERCLASS": VAULT_AT_V2}
     pair.settled()
     assert excluded.env() == {}
 
