@@ -7,6 +7,7 @@ from typing import Any
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from core.pacing import expiry
 from core.pacing.outcomes import has_failed
 from core.pacing.state import STATES
 from exporter.queue.shared import SharedState, steady_time
@@ -29,6 +30,11 @@ class Gauges(Collector):
             undos, undone = queue.index.undos, queue.index.undone()
             consumers = queue.index.consumers.values()
             failed = sum(has_failed(one.workload, one.record) for one in consumers if one.following)
+            certificates = {
+                (*one.workload.key, served.label, str(served.is_renewed).lower()): served.expires
+                for one in consumers
+                for served in expiry.served(one.record if one.following else None)
+            }
             plain = [
                 ("rollcall_unsettled_consumers", "Consumers being announced.", queue.unsettled),
                 (
@@ -76,6 +82,12 @@ class Gauges(Collector):
             "1 for each ConfigMap whose last change Rollcall has undone.",
             ["namespace", "kind", "name"],
             {(ref.namespace, ref.kind, ref.name): 1 for ref in undone},
+        )
+        yield _family(
+            "rollcall_certificate_expiry_timestamp_seconds",
+            "When the pods' certificate expires, and whether its Secret has a newer one.",
+            ["namespace", "kind", "name", "source", "renewed"],
+            certificates,
         )
         yield _family("rollcall_sources", "Sources in scope.", ["kind"], sources)
         up: dict[tuple[str, ...], float] = {}

@@ -106,7 +106,7 @@ class Reconciler:
                 return self._complete_record(reader, reader.live(workload.kind, written), decision)
             if _was_changed_by_admission(live, written, decision):
                 self._complete_record(reader, reader.live(workload.kind, written), decision)
-        decision = replace_pods(reader.api, live, snapshot, decision, lookups, now)
+        decision = replace_pods(reader, live, snapshot, decision, lookups, now)
         return Result(workload.key, decision, workload)
 
     def _decide(

@@ -69,3 +69,14 @@ groups:
         annotations:
           summary: A change of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} was undone.
           description: It broke a workload, so the last good content is back. `rollcall history` gives the cause. Correct the change where it came from.
+      - alert: RollcallCertificateNotDelivered
+        expr: |-
+          (rollcall_certificate_expiry_timestamp_seconds{SELECTOR} - time() < 3 * 86400)
+          and rollcall_certificate_expiry_timestamp_seconds{renewed="true"}
+          and on (job, instance) rollcall_leader == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The certificate of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} expires soon, though {{ $labels.source }} has a newer one.
+          description: "`rollcall status` says what holds the restart, and `rollcall restart` passes that."

@@ -136,6 +136,10 @@ class Api:
         return other
 
     @property
+    def credentials(self) -> Credentials:
+        return self._credentials
+
+    @property
     def server(self) -> str:
         return self._credentials.server
 
@@ -326,7 +330,7 @@ class Api:
         # Repeating a write is safe, since each is conditional or has a derived name.
         for last_try in (False, True):
             used = self._credentials
-            sent = self._identified(headers)
+            sent = self.identified(headers)
             started = time.monotonic()
             try:
                 response = self._pool.urlopen(
@@ -357,7 +361,7 @@ class Api:
                 raise ApiError(401, f"the API server answered 401, and {error}") from None
         raise _refusal(response.status, refusal or b"", response.headers.get("Retry-After", ""))
 
-    def _identified(self, headers: dict[str, str]) -> Mapping[str, str]:
+    def identified(self, headers: dict[str, str]) -> Mapping[str, str]:
         sent = headers | {"User-Agent": f"rollcall/{__version__}"}
         try:
             if authorization := self._credentials.authorization():

@@ -288,7 +288,7 @@ def way_back(revisions: Sequence[Revision], live: str, proved: bool = False) -> 
     words: dict[str, str] = {}
     for one in revisions:
         unproved = "interrupted" if proved and one.outcome.interrupted else ""
-        words[one.id] = one.outcome.word or words.get(one.id) or unproved
+        words[one.id] = one.outcome.word or words.get(one.id, unproved)
     earlier = dropwhile(lambda one: one.id == live, reversed(revisions))
     return next((one for one in earlier if words.get(one.id) in ("", "good")), None)
 

@@ -52,6 +52,12 @@ ON_TRIAL = "trial"
 REPAIRING = "repair"
 PASSED = "passed"
 
+# `Roll.reload`
+RELOADING = "reloading"
+RELOADING_AGAIN = "again"
+"""Every pod has been asked once, but some files could not be checked."""
+RELOADED = "reloaded"
+
 CLOCK_SLACK = 10.0
 """Covers clocks that disagree, and a kubelet whose copy of a source lags behind."""
 
@@ -127,6 +133,10 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     metadata: str = ""
     """`Source.metadata`, to tell an edit of a label from one that was taken back."""
     immutable: bool = False
+    expires: _Time = 0
+    """Of a TLS Secret: when the certificate in this content does."""
+    old_expires: _Time = 0
+    """The same for an earlier content, while pods still have that."""
 
     @property
     def fingerprint(self) -> str:
@@ -186,6 +196,8 @@ class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
     """It is ranked last only because it lacked an available pod, so its roll can prove a little."""
     not_before: _Time = 0
     """The earliest moment at which its first change can have been made. 0: unknown."""
+    writers: dict[str, str] = {}
+    """By label, the field manager of the latest change, where that is known."""
 
     def only(self, labels: Container[str]) -> "Pending | None":
         """What it says of these sources. None if that is nothing."""
@@ -193,7 +205,7 @@ class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
         def kept(by_label: dict[str, T]) -> dict[str, T]:
             return {label: value for label, value in by_label.items() if label in labels}
 
-        fields = ("sources", "keys", "halts")
+        fields = ("sources", "keys", "halts", "writers")
         narrowed = replace(self, **{name: kept(getattr(self, name)) for name in fields})
         return narrowed if narrowed.sources else None
 
@@ -252,10 +264,33 @@ class Roll(msgspec.Struct, frozen=True, omit_defaults=True):
     """Of a deploy: the hash that its pods have in a label."""
     meaning: str = ""
     """`Workload.meaning` of its pod template."""
+    writers: dict[str, str] = {}
+    """As in `Pending`."""
+    reload: str = ""
+    """If it reloads the pods in place, how far that has got. See core/pacing/reloads.py."""
+    reload_at: _Time = 0
+    """When pods are to be asked again, or when the last one had the content."""
 
     @property
     def is_open(self) -> bool:
         return not self.outcome
+
+
+class PastChange(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    label: str
+    keys: tuple[str, ...]
+    writer: str
+
+
+class Past(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What `rollcall history` shows of a roll."""
+
+    at: _Time
+    action: str
+    """`roll`, `reload`, `deploy` or `undo`."""
+    changes: tuple[PastChange, ...]
+    outcome: str
+    cause: str
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -293,12 +328,23 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """When a handler last took over a record that had no seal. No undo rests on such a one."""
     timed: bool = False
     """Its entries say since when their contents have been live."""
+    past: tuple[Past, ...] = ()
+    """The rolls before `roll`, oldest first."""
     packed: bytes = b""
     """`sources`, compressed, in a record that would not fit otherwise."""
 
     @property
     def rolled_at(self) -> float:
         return self.recent[-1] if self.recent else 0.0
+
+    @property
+    def is_reloading(self) -> bool:
+        return self.roll is not None and self.roll.reload in (RELOADING, RELOADING_AGAIN)
+
+    @property
+    def goes_pod_by_pod(self) -> bool:
+        """Rollcall itself has yet to get to some pods, so the workload's status says little."""
+        return bool(self.evicting) or self.is_reloading
 
 
 class _Format(msgspec.Struct):

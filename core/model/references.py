@@ -90,15 +90,23 @@ def _volumes(pod_spec: Any, containers: list[tuple[int, Json]]) -> Iterator[tupl
         ]
         target = mounts[0][0] if mounts else None
         paths = [strings_in(mount).get("subPath", "").removeprefix("./") for _, mount in mounts]
-        for holder in (volume, *objects_in(volume, "projected", "sources")):
+        projected = objects_in(volume, "projected", "sources")
+        # For a `subPath` that names no file, the kubelet mounts an empty folder. In a volume of
+        # several sources, there is no telling which of them has the file.
+        files = {path for path in paths if len(projected) < 2 and _is_key(path)}
+        for holder in (volume, *projected):
             for kind, field in ((kinds.CONFIGMAP, "configMap"), (kinds.SECRET, "secret")):
                 if isinstance(reference := holder.get(field), dict):
                     items = [strings_in(item) for item in objects_in(reference, "items")]
-                    named = {item.get("key", "") for item in items}
+                    named = {item.get("key", "") for item in items} or files
                     use = _use(target, _mounted_keys(items, paths), reference, named)
                     yield kind, reference.get("name") or reference.get("secretName"), use
         provider_class = dig(volume, "csi", "volumeAttributes", "secretProviderClass")
         yield kinds.PROVIDER_CLASS, provider_class, Use(target, None, required=True)
+
+
+def _is_key(sub_path: str) -> bool:
+    return sub_path not in ("", ".") and "/" not in sub_path and not sub_path.startswith("..")
 
 
 def _mounted_keys(items: list[dict[str, str]], sub_paths: list[str]) -> set[str] | None:

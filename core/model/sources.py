@@ -125,7 +125,7 @@ class Source:
 
 
 def settings_of_source(annotations: Mapping[str, str]) -> Mapping[str, str]:
-    names = (STAGES, BAKE, RESUME, IGNORE_KEYS, FOLLOWERS, ON_FAILURE, REJECTED_CAUSE)
+    names = (STAGES, BAKE, RESUME, IGNORE_KEYS, FOLLOWERS, ON_FAILURE, UNDONE, REJECTED_CAUSE)
     kept = {name: annotations[name] for name in names if name in annotations}
     return kept or _NOTHING
 

@@ -36,7 +36,8 @@ def _own_deadline(workload: Workload, record: Record, until_succeeded: bool) -> 
         return math.inf
     # The controller takes the successor of the last evicted pod for no rollout.
     is_starting = roll and not roll.generation and not progress.is_available
-    if progress.phase != "rolling" and not (record.evicting or is_starting):
+    is_reloading = roll and roll.reload == records.RELOADING
+    if progress.phase != "rolling" and not (record.evicting or is_starting or is_reloading):
         return None
     # A record that does not describe its roll cannot tell its progress from a later deploy's.
     return max(record.rolled_at, progress.moved_at if roll else 0) + progress.deadline_seconds

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple, Protocol
 
 from core.model.pods import Pod
-from core.model.record import Halt
+from core.model.record import Halt, Record
 from core.model.workload import WorkloadKey
 from core.pacing.holds import Hold, Peer
 from core.pacing.staging import Staging
@@ -54,8 +54,8 @@ class Facts(Protocol):
 
     def watched(self) -> Watched: ...
 
-    def missing(self) -> Hold | Unknown | None:
-        """For something that new pods need and that is not there."""
+    def unusable(self, written: Record, now: float) -> Hold | Unknown | None:
+        """For something that new pods need, and that is missing or invalid."""
 
     def is_job_active(self) -> bool | Unknown:
         """A CronJob's concurrency policy rules out another run for now."""

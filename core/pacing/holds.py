@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from core.config.settings import FlapLimit
 from core.model.progress import Progress
-from core.model.record import Entry, Halt, Pending, Record
+from core.model.record import RELOADING, Entry, Halt, Pending, Record
 from core.model.workload import Workload, WorkloadKey
 from core.pacing import halts
 from core.pacing.policy import Policy
@@ -21,6 +21,7 @@ AFTER = "after"
 AFTER_FAILED = "after-failed"
 AFTER_CYCLE = "after-cycle"
 MISSING = "missing-source"
+INVALID = "invalid-source"
 BUSY = "job-active"
 NO_ROOM = "max-concurrent-rollouts"
 TOO_MANY_FAILED = "max-failed-rollouts"
@@ -30,7 +31,16 @@ HALTED = "halted"
 BY_POLICY = (MALFORMED, FROZEN, WINDOW, PAUSE, DELAY, FLAPPING)
 BY_ORDER = (AFTER, AFTER_FAILED, AFTER_CYCLE)
 BY_STAGES = (STAGE, HALTED)
-NEED_ATTENTION = (MALFORMED, FLAPPING, LOOP, AFTER_FAILED, AFTER_CYCLE, MISSING, TOO_MANY_FAILED)
+BY_CONTENT = (MISSING, INVALID)
+NEED_ATTENTION = (
+    MALFORMED,
+    FLAPPING,
+    LOOP,
+    AFTER_FAILED,
+    AFTER_CYCLE,
+    TOO_MANY_FAILED,
+    *BY_CONTENT,
+)
 _LONGEST_CHAIN = 100
 
 
@@ -57,7 +67,9 @@ JOB_IS_ACTIVE = Hold(BUSY, "a Job is active, and its concurrencyPolicy allows on
 
 def peer_of(progress: Progress, policy: Policy, written: Record | None, changed: bool) -> Peer:
     """`changed`: a source has changed since its record was written."""
-    under_way = written is not None and bool(written.pending or written.evicting)
+    under_way = written is not None and bool(
+        written.pending or written.evicting or _reloads(written)
+    )
     entries = written.sources if written and progress.wanted and not policy.notifies else {}
     return Peer(progress, policy.after, not policy.notifies and (under_way or changed), entries)
 
@@ -150,6 +162,10 @@ def not_its_turn(source: str) -> Hold:
 def halted(source: str, halt: Halt) -> Hold:
     broken = halt.workload or halts.culprit(halt)
     return Hold(HALTED, f"the change of {source} is halted, since it broke {broken}")
+
+
+def _reloads(written: Record) -> bool:
+    return written.roll is not None and written.roll.is_open and written.roll.reload == RELOADING
 
 
 def _cycle(start: WorkloadKey, after: Sequence[WorkloadKey], peers: Peers) -> list[WorkloadKey]:

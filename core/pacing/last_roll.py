@@ -6,6 +6,7 @@ from core.kube.kinds import strings_in
 from core.model import record
 from core.model.pods import HASH_LABELS, Pod
 from core.model.record import CLOCK_SLACK, Record, Roll
+from core.model.reload_note import note_of
 from core.model.workload import Workload
 
 _REVISION_LABELS = (*HASH_LABELS, "controller-revision-hash")
@@ -30,7 +31,7 @@ def has_replaced_all(workload: Workload, written: Record) -> bool:
     """Whether the last roll is known to have left no pod from before it running."""
     if written.roll and written.roll.outcome == record.SUCCEEDED:
         return True
-    is_complete = workload.progress.phase == "complete" and not written.evicting
+    is_complete = workload.progress.phase == "complete" and not written.goes_pod_by_pod
     return is_complete and own_roll(workload, written) is not None
 
 
@@ -38,6 +39,9 @@ def is_of_roll(workload: Workload, written: Record, pod: Pod) -> bool:
     roll = written.roll
     if roll is None or pod.uid in written.evicting:
         return False
+    if roll.reload:
+        note = note_of(pod)
+        return note.roll == roll.id if note else pod.created >= int(roll.at)
     if roll.revision:
         labels = strings_in(pod.object, "metadata", "labels")
         return roll.revision in (hash_in(labels.get(name, "")) for name in _REVISION_LABELS)

@@ -160,7 +160,7 @@ def _started(
     if roll.outcome == record.FAILED:
         halt = halts.caused_by(workload, roll)
         return None if ranks.is_blameless(roll) else member._replace(state="failed", halt=halt)
-    hold = holds.blocking_hold(policy, now) if written.evicting else None
+    hold = holds.blocking_hold(policy, now) if written.goes_pod_by_pod else None
     is_stopped = progress.phase == "stale" or (
         hold and hold.reason != holds.WINDOW and not roll.forced
     )

@@ -24,7 +24,7 @@ from core.pacing.restarts import restart_of
 class Need:
     record: Record
     """As it should be, before the step is taken."""
-    step: Literal["", "restart", "notify", "evict"] = ""
+    step: Literal["", "restart", "notify", "evict", "reload"] = ""
     hold: Hold | None = None
     is_unknown: bool = False
     """The step may have to wait for something that the caller cannot see happen."""
@@ -67,13 +67,17 @@ def need_of(
         need = _on_request(asked, structs.replace(written, restart=policy.restart))
     elif written.pending:
         need = _for_pending(asked, written, written.pending)
+    elif written.is_reloading:
+        need = _for_reload(asked, written)
     else:
         need = _for_evictions(asked, written)
     looks = (judged.look_at, owed.worth_a_look_at(workload, need.record, facts))
     return replace(
         need,
         due_at=min(filter(None, (judged.due_at, need.hold and need.hold.until)), default=None),
-        look_at=None if written.evicting and need.hold else min(filter(None, looks), default=None),
+        look_at=None
+        if written.goes_pod_by_pod and need.hold
+        else min(filter(None, looks), default=None),
     )
 
 
@@ -108,16 +112,41 @@ def _for_evictions(asked: _Question, written: Record) -> Need:
     return Need(written) if is_broken else Need(written, "evict", is_unknown=True)
 
 
+def _for_reload(asked: _Question, written: Record) -> Need:
+    policy, roll = asked.policy, last_roll.own_roll(asked.workload, written)
+    if roll is None or (roll.outcome == record.FAILED and roll.blame != record.BY_CLUSTER):
+        return Need(written)
+    if not (policy.reload or policy.malformed):
+        # The pods that are left still owe the change, which now has to come another way.
+        remaining = owed.lacking(written).only(written.sources)
+        return _for_pending(asked, written, remaining) if remaining else Need(written)
+    if not roll.forced and (hold := holds.blocking_hold(policy, asked.now)):
+        return Need(written, hold=hold)
+    # After its deadline it is tried again only with each look, so that the handler can sleep.
+    is_given_up = not roll.is_open and asked.facts.pods() is UNKNOWN
+    if is_given_up or asked.now < roll.reload_at or policy.malformed:
+        return Need(written)
+    return Need(written, "reload", is_unknown=True)
+
+
 def _on_request(asked: _Question, written: Record) -> Need:
     """`rollcall restart`: what is owed happens now."""
     pending = written.pending or owed.on_request(asked.workload, written, asked.facts)
     if pending is None:
-        if written.evicting and written.roll:
+        if written.goes_pod_by_pod and written.roll:
             written = structs.replace(written, roll=structs.replace(written.roll, forced=True))
-        return _for_evictions(asked, written)
+        return (_for_reload if written.is_reloading else _for_evictions)(asked, written)
     if asked.workload.is_suspended or not asked.workload.template:
         return _for_pending(asked, written, pending)
-    return Need(structs.replace(written, pending=pending), "restart", is_forced=True)
+    # It passes the stages, but the others still wait to see how it ends.
+    is_trial = written.pending and ranks.can_prove(asked.workload, asked.policy, asked.settings)
+    bakes = {
+        label: staging.bake
+        for label in (pending.sources if is_trial else ())
+        if (staging := asked.facts.staging(label))
+        if not ranks.is_way_back(written.sources.get(label))
+    }
+    return Need(structs.replace(written, pending=pending), "restart", is_forced=True, bakes=bakes)
 
 
 def _for_pending(asked: _Question, written: Record, pending: Pending) -> Need:
@@ -136,7 +165,7 @@ def _for_pending(asked: _Question, written: Record, pending: Pending) -> Need:
         is_trial &= ranks.can_prove(workload, policy, asked.settings)
         bakes = {label: turn.bake for label, turn in turns.items() if is_trial}
         return Need(structs.replace(written, pending=pending), step, None, is_unknown, bakes=bakes)
-    template = workload.template if hold.reason == holds.MISSING or pending.rank else ""
+    template = workload.template if hold.reason in holds.BY_CONTENT or pending.rank else ""
     pending = structs.replace(pending, **hold._asdict(), template=template)
     halted = {label: turn.halt for label, turn in turns.items() if turn.halt}
     return Need(structs.replace(written, pending=pending), hold=hold, halts=halted)
@@ -155,7 +184,7 @@ def _own_hold(asked: _Question, written: Record, pending: Pending) -> Hold | Unk
         or loops.loop_hold(pending, asked.now)
         or holds.order_hold(workload.key, policy, facts.peer)
         or holds.reference_hold(workload, facts.peer)
-        or facts.missing()
+        or facts.unusable(written, asked.now)
     )
 
 

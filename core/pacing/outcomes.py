@@ -25,7 +25,7 @@ from core.model.progress import DEGRADED
 from core.model.record import BY_CLUSTER, BY_CONTENT, BY_OTHER, BY_UNKNOWN, Pending, Record, Roll
 from core.model.troubles import Sort
 from core.model.workload import Workload, WorkloadKey, run_name
-from core.pacing import causes, harm, looks, loops
+from core.pacing import causes, harm, looks, loops, reloads
 from core.pacing.causes import Cause
 from core.pacing.facts import UNKNOWN, Facts, Unknown, Watched
 from core.pacing.last_roll import is_of_roll
@@ -95,7 +95,9 @@ def begun(workload: Workload, old: Record, roll: Roll, settings: Settings) -> Ro
         pods=workload.progress.wanted,
     )
     if not workload.progress.wanted:  # There is no pod to wait for.
-        return replace(roll, outcome=record.SUCCEEDED, ended=roll.at)
+        return replace(
+            roll, reload=roll.reload and record.RELOADED, outcome=record.SUCCEEDED, ended=roll.at
+        )
     return roll
 
 
@@ -143,7 +145,7 @@ def cause_of(workload: Workload, written: Record, pods: Sequence[Pod], now: floa
 
 
 def with_refusal(written: Record, pod: Pod, why: str) -> Record:
-    """Notes an eviction that was refused, of which no pod shows a trace."""
+    """Notes an eviction or a reload that was refused, of which no pod shows a trace."""
     roll = written.roll
     if roll is None or not roll.is_open:
         return written
@@ -205,8 +207,10 @@ def _is_unproven(workload: Workload, roll: Roll | None) -> bool:
 
 
 def _is_refused(written: Record, roll: Roll, pod: Pod) -> bool:
-    is_wanted_gone = pod.uid in written.evicting or not pod.ready
-    return pod.uid == roll.refused and is_wanted_gone and not pod.deleting
+    note = reloads.own_note(written, pod)
+    is_to_reload = written.is_reloading and (note is None or note.state == "begun")
+    is_next = pod.uid in written.evicting or not pod.ready or is_to_reload
+    return pod.uid == roll.refused and is_next and not pod.deleting
 
 
 def _without_evicted(case: _Case, written: Record) -> Record:
@@ -267,11 +271,18 @@ def _judge_roll(case: _Case, written: Record) -> Judgement:
     if roll.cause.endswith(DEGRADED) and progress.is_observed and progress.phase == "rolling":
         roll = replace(roll, outcome="", ended=0, cause="", blame="")  # Someone has retried it.
     written = replace(written, roll=roll) if roll is not written.roll else written
+    if written.is_reloading and (running := case.facts.pods()) is not UNKNOWN:
+        roll, refusal = reloads.judged(workload, written, roll, running, case.settings, case.now)
+        written = replace(written, roll=roll)
+        if refusal:
+            return Judgement(_failed(written, roll, refusal, case.now))
+    if roll.reload == record.RELOADING_AGAIN and roll.is_open and progress.healthy:
+        return Judgement(written, None if case.is_past(roll.reload_at) else roll.reload_at)
     can_change = roll.outcome == record.FAILED or is_baking(written)
     if not (roll.is_open or (can_change and progress.wanted)):
         return Judgement(written)
 
-    is_healthy = progress.healthy and not written.evicting
+    is_healthy = progress.healthy and not written.goes_pod_by_pod
     lasting = math.inf if is_healthy else _worth_looking_for(workload, roll)
     if not lasting:
         return Judgement(written)
@@ -287,7 +298,7 @@ def _judge_roll(case: _Case, written: Record) -> Judgement:
         count = sum(pod.ready for pod in pods)
     elif not is_healthy:
         return _judge_unhealthy(case, written, roll, found, lasting)
-    elif not case.is_past(succeeds_at := case.healthy_at(roll.at, pods)):
+    elif not case.is_past(succeeds_at := case.healthy_at(max(roll.at, roll.reload_at), pods)):
         return Judgement(written, succeeds_at, case.next_look(roll.at) if is_scaled else None)
     else:
         # A Knative Revision can be Ready with no pod, which proves nothing.
@@ -301,7 +312,7 @@ def _is_done_but_for_scaling(
 ) -> bool:
     progress, pods = case.workload.progress, pods_of_roll(case.workload, written, found)
     if (
-        written.evicting
+        written.goes_pod_by_pod
         or progress.needs_a_person
         or len(pods) < sum(not p.deleting for p in found)
     ):
@@ -439,8 +450,8 @@ def _is_past_deadline(
     if progress.needs_a_person or (progress.phase == "rolling" and progress.has_own_deadline):
         return False
     is_blocked = cause is not None and cause.blocks
-    if written.evicting and all(pod.ready for pod in pods) and not is_blocked:
-        return False  # A freeze or a window holds the next eviction.
+    if written.goes_pod_by_pod and all(pod.ready for pod in pods) and not is_blocked:
+        return False  # A freeze or a window holds the next pod.
     # A pod that keeps turning Ready after a restart is getting nowhere.
     moves = [pod.ready_changed for pod in pods if pod.ready and not pod.restarts]
     moves += [roll.at, watched.resumed_at]

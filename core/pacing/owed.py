@@ -33,7 +33,7 @@ def still_owed(pending: Pending, written: Record, facts: Facts, now: float) -> P
         label
         for label, entry in entries.items()
         if entry and pods and not _is_rolling_out(written, label)
-        if all(standing.started_on(replace(entry, since=surely), pod) for pod in pods)
+        if all(standing.started_on(label, replace(entry, since=surely), pod) for pod in pods)
     }
     return pending.only(pending.sources.keys() - had)
 
@@ -58,7 +58,7 @@ def without_replaced_pods(workload: Workload, written: Record, facts: Facts, now
         elif written.notified:
             written = replace(written, notified=notified)
     if written.pending:
-        written = replace(written, pending=still_owed(written.pending, written, facts, now))
+        written = _with_rest(written, still_owed(written.pending, written, facts, now), now)
     if _needs_look(workload, written) and (pods := facts.pods()) is not UNKNOWN:
         written = standing.noted(workload, written, pods)
     if not is_reverted:
@@ -69,6 +69,19 @@ def without_replaced_pods(workload: Workload, written: Record, facts: Facts, now
         if is_stale
         else replace(written, before="", stale="")
     )
+
+
+def _with_rest(written: Record, rest: Pending | None, now: float) -> Record:
+    """The pods of this moment have what is owed no longer, so any that is made later has too."""
+    if rest == written.pending:
+        return written
+    paid = {
+        label: replace(entry, since=min(entry.since, math.floor(now)))
+        for label, entry in written.sources.items()
+        if written.pending and label in written.pending.sources
+        if not (rest and label in rest.sources)
+    }
+    return replace(written, pending=rest, sources=written.sources | paid)
 
 
 def lacking(written: Record) -> Pending:

@@ -6,6 +6,8 @@ from typing import TypeVar
 
 from core.base import values
 from core.base.errors import quoted
+from core.config import reload
+from core.config.reload import Reload
 from core.config.settings import STRATEGIES, Settings
 from core.following.interest import TRACK_KEYS
 from core.kube import kinds
@@ -25,10 +27,24 @@ ACTION = "rollcall/action"
 STRATEGY = "rollcall/strategy"
 CANARY = "rollcall/canary"
 RESTART = "rollcall/restart"
+RELOAD_COMMAND = "rollcall/reload-command"
+RELOAD_URL = "rollcall/reload-url"
+RELOAD_CONTAINER = "rollcall/reload-container"
+FOR_RELOAD = (RELOAD_COMMAND, RELOAD_URL, RELOAD_CONTAINER)
 ON_NAMESPACES = (WINDOW, FREEZE, freeze.REASON)
-ON_WORKLOADS = (*ON_NAMESPACES, DELAY, MAX_DELAY, AFTER, ACTION, STRATEGY, CANARY, DEADLINE)
+ON_WORKLOADS = (
+    *ON_NAMESPACES,
+    DELAY,
+    MAX_DELAY,
+    AFTER,
+    ACTION,
+    STRATEGY,
+    CANARY,
+    DEADLINE,
+    *FOR_RELOAD,
+)
 
-ACTIONS = ("roll", "notify", "evict")
+ACTIONS = ("roll", "notify", "evict", "reload")
 _MAX_DELAY_FACTOR = 10
 _MOST_PREDECESSORS = 20
 # Ignoring one of these could restart production when or how its owner ruled out.
@@ -57,6 +73,8 @@ class Policy:
     restart: str = ""
     """A fingerprint of the request that `rollcall restart` wrote."""
     strategy: str = ""
+    reload: Reload | None = None
+    """Set if that is its action."""
 
     @property
     def notifies(self) -> bool:
@@ -82,7 +100,7 @@ class _Reader:
         try:
             return parse(text) if text else None
         except ValueError as error:
-            holds = name in _HOLD_WHEN_MALFORMED
+            holds = name in (*_HOLD_WHEN_MALFORMED, *FOR_RELOAD)
             effect = "restarts wait until it is corrected" if holds else "it is ignored"
             self.problems.append(f"{name}{where}: {error}; {effect}")
             self.malformed = self.malformed or (name + where if holds else "")
@@ -113,21 +131,40 @@ def policy_of(workload: Workload, namespace: Mapping[str, str], settings: Settin
     ]
     timed = next((at for at, place in places.items() if place.get(WINDOW, "").strip()), None)
     is_canary = reader.read(own, CANARY, _boolean)
+    action = reader.read(own, ACTION, lambda text: _action(text, workload)) or "roll"
+    # These are read first, since each may add a problem.
+    max_delay = reader.read(own, MAX_DELAY, values.duration) or delay * _MAX_DELAY_FACTOR
+    opening = reader.read(places[timed], WINDOW, window.parse, wheres[timed]) if timed else None
+    after = reader.read(own, AFTER, lambda text: _predecessors(text, workload, settings)) or ()
+    how = _reload(reader, own) if action == "reload" else None
     policy = Policy(
-        reader.read(own, ACTION, lambda text: _action(text, workload)) or "roll",
-        delay,
-        reader.read(own, MAX_DELAY, values.duration) or delay * _MAX_DELAY_FACTOR,
-        pause or 0,
-        reader.read(places[timed], WINDOW, window.parse, wheres[timed]) if timed else None,
-        max(reversed(frozen), key=lambda one: one.end, default=None),
-        reader.read(own, AFTER, lambda text: _predecessors(text, workload, settings)) or (),
-        tuple(reader.problems),
-        reader.malformed,
-        bool(is_canary),
-        short_hash(own[RESTART]) if own.get(RESTART) else "",
-        strategy or "",
+        action=action,
+        delay=delay,
+        max_delay=max_delay,
+        pause=pause or 0,
+        window=opening,
+        frozen_by=max(reversed(frozen), key=lambda one: one.end, default=None),
+        after=after,
+        problems=tuple(reader.problems),
+        malformed=reader.malformed,
+        is_canary=bool(is_canary),
+        restart=short_hash(own[RESTART]) if own.get(RESTART) else "",
+        strategy=strategy or "",
+        reload=how,
     )
     return _DEFAULT if policy == _DEFAULT else policy
+
+
+def _reload(reader: _Reader, own: Mapping[str, str]) -> Reload:
+    command = reader.read(own, RELOAD_COMMAND, reload.command) or ()
+
+    def url(text: str) -> tuple[int, str]:
+        if command:
+            raise ValueError(f"it cannot go together with {RELOAD_COMMAND}")
+        return reload.url(text)
+
+    container = own.get(RELOAD_CONTAINER, "").strip()
+    return Reload(command, reader.read(own, RELOAD_URL, url), container)
 
 
 def _boolean(text: str) -> bool:
@@ -152,8 +189,8 @@ def _action(text: str, workload: Workload) -> str:
     action = text.lower()
     if action not in ACTIONS:
         raise ValueError(f"{quoted(text)} is not one of {', '.join(ACTIONS)}")
-    if action == "evict" and workload.kind not in kinds.APPS:
-        raise ValueError("evict is for Deployments, StatefulSets and DaemonSets")
+    if action in ("evict", "reload") and workload.kind not in kinds.APPS:
+        raise ValueError(f"{action} is for Deployments, StatefulSets and DaemonSets")
     return action
 
 

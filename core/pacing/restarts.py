@@ -66,6 +66,7 @@ MARKER = _Marker(
 )
 RESTART_AT = _RestartAt("restart-at", "a restart through spec.restartAt", follows_deploys=True)
 EVICTION = Restart("evict", "its pods are evicted one at a time", evicts=True)
+RELOAD = Restart("reload", "its pods reload in place, one first and then the rest")
 START_JOB = Restart("start-job", "a Job is started from it", marks=True, is_rollout=False)
 REPLACE_JOB = Restart(
     "replace-job",
@@ -79,6 +80,7 @@ BY_NAME = {way.name: way for way in (MARKER, RESTART_AT, EVICTION, START_JOB, RE
 
 
 def restart_of(workload: Workload, policy: Policy, settings: Settings) -> Restart:
+    """For `action: reload` it is the roll that a change gets if it cannot be reloaded."""
     kind = workload.kind
     if kind.restart in BY_NAME:
         return BY_NAME[kind.restart]

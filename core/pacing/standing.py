@@ -20,6 +20,7 @@ from core.model import record
 from core.model.pods import Pod
 from core.model.record import Entry, Record
 from core.model.references import uses_of
+from core.model.reload_note import note_of
 from core.model.workload import Workload
 from core.pacing import last_roll
 
@@ -33,12 +34,16 @@ DOUBTS = {
 """The origins after which an old pod may, or may not, have other content."""
 
 
-def started_on(entry: Entry, pod: Pod) -> bool:
-    """Whether the times alone show that the pod has the entry's content."""
+def started_on(label: str, entry: Entry, pod: Pod) -> bool:
+    """Whether the pod's times, or a reload, show that it has the entry's content."""
     if entry.origin == record.IMMUTABLE:
         return False
     moments = set(pod.starts)
-    if not entry.origin:
+    if (note := note_of(pod)) and label in note.contents:
+        if note.state != "done" or note.contents[label] != entry.fingerprint:
+            return False
+        moments = {moment for moment in moments if moment > note.at}
+    elif not entry.origin:
         # Its volumes are filled as soon as it is made, and follow an edit only a while later.
         moments.add(pod.created)
     same = [period for period in entry.earlier if period.content == entry.fingerprint]
@@ -50,7 +55,7 @@ def started_on(entry: Entry, pod: Pod) -> bool:
 
 def has_content(workload: Workload, written: Record, label: str, pod: Pod) -> bool:
     entry = written.sources[label]
-    if not entry.since or started_on(entry, pod):
+    if not entry.since or started_on(label, entry, pod):
         return True
     if entry.origin in (record.APPEARED, record.RECREATED):
         # A deploy may bring a source along, which the pods from before it never asked for.
@@ -102,7 +107,9 @@ def noted(workload: Workload, written: Record, pods: Sequence[Pod]) -> Record:
 
 
 def without_times(entry: Entry) -> Entry:
-    return replace(entry, since=0, origin="", earlier=(), rolled=False, outdated=False)
+    return replace(
+        entry, since=0, origin="", earlier=(), rolled=False, outdated=False, old_expires=0
+    )
 
 
 def has_returned(entry: Entry) -> bool:

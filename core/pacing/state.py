@@ -12,7 +12,7 @@ from core.model import record as records
 from core.model.pods import Pod
 from core.model.record import Pending, Record, Roll
 from core.model.workload import Workload
-from core.pacing import holds, last_roll, outcomes, standing
+from core.pacing import holds, last_roll, outcomes, reloads, standing
 from core.pacing.owed import is_on_old_template
 
 STATES = ("current", "waiting", "rolling", "failed", "stale", "unverified")
@@ -75,6 +75,8 @@ def _of_roll(
         return None
     if workload.kind.runs_jobs:
         return State("rolling", "the Job that it runs for the change has not finished")
+    if record.is_reloading:
+        return _of_reload(workload, record, roll, pods)
     if progress.phase == "stale" and not record.evicting:
         return State("stale", progress.detail)
     running = [pod for pod in pods or () if not pod.deleting]
@@ -82,7 +84,8 @@ def _of_roll(
     found = outcomes.cause_of(workload, record, pods, now) if pods is not None else None
     cause = found.text if found else roll.cause
     if progress.healthy and not (cause or record.evicting):
-        return State("rolling", "its new pods are available, and have yet to stay so")
+        what = "pods have reloaded" if roll.reload else "new pods are available"
+        return State("rolling", f"its {what}, and have yet to stay healthy")
     ready = sum(pod.ready for pod in new)
     counts = f"{ready} of {progress.wanted} new pods ready, {len(running) - len(new)} old"
     details = [
@@ -93,6 +96,15 @@ def _of_roll(
         progress.detail * (not running or progress.needs_a_person),
     ]
     return State("rolling", "; ".join(filter(None, details)))
+
+
+def _of_reload(workload: Workload, record: Record, roll: Roll, pods: Sequence[Pod] | None) -> State:
+    if roll.reload == records.RELOADING_AGAIN:
+        detail = "its pods' files cannot be checked, so they reload a second time"
+        return State("rolling", detail, roll.reload_at)
+    left = "its" if pods is None else len(reloads.lacking(workload, record, pods))
+    cause = roll.cause or outcomes.cause_in(pods or ())
+    return State("rolling", "; ".join(filter(None, (f"{left} pods have yet to reload", cause))))
 
 
 def _of_old_pods(workload: Workload, record: Record, outdated: Sequence[str]) -> State:

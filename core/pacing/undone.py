@@ -15,11 +15,11 @@ import msgspec
 from core.base import values
 from core.following.source_lists import ignored_keys
 from core.kube.kinds import Json, strings_in
-from core.model import managers
-from core.model.history import Content, Revision, Undone
+from core.model import digests, managers
+from core.model.history import Content, Revision, Undone, id_of
 from core.model.managers import Owner
 from core.model.record import Halt
-from core.model.sources import RESUME, UNDONE
+from core.model.sources import RESUME, UNDONE, Source
 from core.pacing import halts
 
 REJECTED = "rollcall/rejected"
@@ -44,7 +44,7 @@ def mark_in(configmap: Json) -> Undone | None:
 
 def mark_of(text: str) -> Undone | None:
     try:
-        return msgspec.json.decode(text, type=Undone)
+        return msgspec.json.decode(text, type=Undone) if text else None
     except (msgspec.DecodeError, RecursionError):
         return None
 
@@ -78,6 +78,20 @@ def unanswered(configmap: Json) -> Undone | None:
         for entry in entries
     )
     return None if is_answered else mark
+
+
+def is_last_write(source: Source) -> bool:
+    """Whether an undo gave it its content. The keys have gone back to their managers since."""
+    if (mark := mark_of(source.annotations.get(UNDONE, ""))) is None:
+        return False
+    entries = managers.entries_in(source.managed)
+    times = (entry.get("time") for entry in entries if entry.get("manager") == managers.UNDO)
+    is_latest = max(map(values.timestamp, times), default=0) >= source.writes.at
+    return is_latest and content_id(source) == mark.restored
+
+
+def content_id(source: Source) -> str:
+    return id_of(digests.digest(source, None, but=ignored_keys(source.annotations)))
 
 
 def is_guarded(configmap: Json) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from core.model.record import Record
 from core.model.sources import SourceRef
 from core.model.workload import WorkloadKey
 from core.pacing import holds
@@ -49,13 +50,13 @@ class CachedFacts:
             Watched(is_healthy, *(at and at + self.lead for at in times)) if self.lead else watched
         )
 
-    def missing(self) -> Hold | Unknown:
+    def unusable(self, written: Record, now: float) -> Hold | Unknown:
         """What the handler found stays true until a source or the pod template changes."""
-        written = self.consumer.record
-        pending = written.pending if written else None
+        pending = written.pending
         is_same = pending and pending.template == self.consumer.workload.template
-        if pending and is_same and pending.reason == holds.MISSING:
-            return Hold(pending.reason, pending.detail)
+        is_over = pending and pending.until and pending.until <= now
+        if pending and is_same and pending.reason in holds.BY_CONTENT and not is_over:
+            return Hold(pending.reason, pending.detail, pending.until)
         return UNKNOWN
 
     def is_job_active(self) -> Unknown:

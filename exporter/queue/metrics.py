@@ -82,6 +82,9 @@ class Metrics:
         self._rolls = counter("rollcall_rolls", "Rolls by how they ended.", "outcome")
         for outcome in _OUTCOMES:
             self._rolls.labels(outcome)
+        self._in_place = counter("rollcall_reloads", "Those that were in place.", "outcome")
+        for outcome in _OUTCOMES[:3]:
+            self._in_place.labels(outcome)
         self._ready_time = histogram(
             "rollcall_change_to_ready_seconds", "From a change until its new pods were available."
         )
@@ -112,6 +115,8 @@ class Metrics:
     def ended(self, roll: Roll) -> None:
         if roll.outcome in _OUTCOMES:  # whoever may edit a workload may write its record
             self._rolls.labels(roll.outcome).inc()
+            if roll.reload:
+                self._in_place.labels(roll.outcome).inc()
         if roll.outcome == record.SUCCEEDED and roll.pods:
             ready_at = roll.ended - self._settings.healthy_period
             self._ready_time.observe(max(ready_at - roll.noticed, 0))

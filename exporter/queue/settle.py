@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from core.cloudevents.events import Hint, Seen
 from core.kube import kinds
 from core.model import record
-from core.model.record import Record
+from core.model.record import Entry, Record
 from core.model.sources import ABSENT, SourceRef, Verb
 from core.pacing import holds, looks, staging, undoing
 from core.pacing.needs import Need, is_deployed_over, need_of
@@ -169,8 +169,15 @@ def _describes(written: Record, consumer: Consumer) -> bool:
         written.uid == consumer.workload.uid
         and len(written.sources) == len(following.follows)
         and written.patterns == following.patterns
+        and not any(map(_predates_certificates, written.sources.items()))
         and written.warned == record.warned_of(following.problems + consumer.policy.problems)
     )
+
+
+def _predates_certificates(labelled: tuple[str, Entry]) -> bool:
+    """0.2.0 did not note when a Secret's certificate expires, nor its `metadata`."""
+    label, entry = labelled
+    return label.startswith(f"{kinds.SECRET}/") and entry.version != ABSENT and not entry.metadata
 
 
 def _has_copy_of_stages(index: Index, consumer: Consumer, written: Record, ref: SourceRef) -> bool:
@@ -209,8 +216,8 @@ def _for_difference(consumer: Consumer, written: Record, need: Need) -> Assessme
     source = (ref, new.sources[label]) if new and ref and ref.kind in kinds.SOURCES else None
     if is_deployed_over(consumer.workload, written):
         return Assessment("a deploy has replaced its roll")
-    if need.step == "evict":
-        return Assessment("pods are to be evicted", polls=True)
+    if need.step in ("evict", "reload"):
+        return Assessment(f"there are pods to {need.step}", polls=True)
     if need.step:
         return Assessment("a deferred roll is due", source, polls=need.is_unknown, rolls=True)
     if need.hold and new != old:

@@ -1,7 +1,8 @@
-"""Evicts pods for a roll, and notes a refusal in the record, since no pod shows it."""
+"""Evicts or reloads pods for a roll, and notes a refusal in the record, since no pod shows it."""
 
 import contextlib
 import dataclasses
+import functools
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from core.pacing.facts import UNKNOWN
 from handler.apply.write import WouldRollError, patch_record
 from handler.plan.decision import Decision, Notice
 from handler.read.lookups import LiveLookups
-from handler.read.reader import Live
+from handler.read.reader import Live, Reader
 from handler.read.snapshot import Snapshot
 
 # A budget's status trails its pods, so it may refuse an eviction just after one has turned Ready.
@@ -23,10 +24,21 @@ _BUDGET_LAG = 5
 
 
 def replace_pods(
-    api: Api, live: Live, snapshot: Snapshot, decision: Decision, lookups: LiveLookups, now: float
+    reader: Reader,
+    live: Live,
+    snapshot: Snapshot,
+    decision: Decision,
+    lookups: LiveLookups,
+    now: float,
 ) -> Decision:
-    """The next of `action: evict`, or those that keep a StatefulSet from rolling."""
-    workload, written = snapshot.workload, decision.record
+    """The next of `action: evict` or `reload`, or those that keep a StatefulSet from rolling."""
+    api, workload, written = reader.api, snapshot.workload, decision.record
+    if written and decision.reloads:
+        from handler.apply.reload_pods import reload_pods  # Its WebSockets would slow every start.
+
+        look = functools.partial(LiveLookups, reader, live)
+        refusals = reload_pods(api, reader.settings, snapshot, written, look)
+        return _with_refusals(api, live, snapshot, decision, refusals, now)
     if written is None or (decision.restart and not decision.evicts):
         return decision
     if not (decision.evicts or evictions.may_be_stuck(workload, snapshot.policy, written, now)):
@@ -43,9 +55,21 @@ def replace_pods(
     else:
         stuck = evictions.stuck_pods(workload, written, pods, lookups.rolled_revisions, now)
         refusals = {pod: why for pod in stuck if (why := _unstick(api, pod))}
-    if not (refusals and written.roll):
+    return _with_refusals(api, live, snapshot, decision, refusals, now)
+
+
+def _with_refusals(
+    api: Api,
+    live: Live,
+    snapshot: Snapshot,
+    decision: Decision,
+    refusals: dict[Pod, str],
+    now: float,
+) -> Decision:
+    workload, written = snapshot.workload, decision.record
+    if not (refusals and written and written.roll):
         return decision
-    pod, why = next(iter(refusals.items()))
+    pod, why = min(refusals.items(), key=lambda refusal: refusal[0].name)
     if written.roll.cause.endswith(why):
         return decision
     # After a write of its own the workload has moved on, and the next look notes the refusal.

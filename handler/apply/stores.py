@@ -22,7 +22,7 @@ from core.config.settings import Settings
 from core.following.source_lists import ignored_keys
 from core.kube.api import METADATA, Api, ApiError
 from core.kube.kinds import Json
-from core.model import digests, history, sources
+from core.model import history, sources
 from core.model.record import Halt
 from core.model.sources import Source
 from core.pacing import undoing, undone
@@ -102,10 +102,10 @@ class Stores:
         last = contents.revisions[-1].change.version if contents.revisions else ""
         newest = live["metadata"]["resourceVersion"]
         is_between = _order_of(last) < _order_of(source.version) < _order_of(newest)
-        if is_whole and is_between and content_id(source) != undone.content_of(live).id:
+        if is_whole and is_between and undone.content_id(source) != undone.content_of(live).id:
             contents.store(source, ignored_keys(source.annotations), {}, keys, self.now())
         self.bring_up_to_date(contents, live, keys, tell)
-        own = content_id(source) if is_whole else contents.revisions[-1].id
+        own = undone.content_id(source) if is_whole else contents.revisions[-1].id
         if any(one.id == own and one.change.too_large for one in contents.revisions):
             detail = "it is too large for a ControllerRevision, even when compressed"
             tell(News("ContentNotKept", source.ref, source.uid, detail=detail))
@@ -161,10 +161,6 @@ class Stores:
         old = takewhile(lambda item: item[1].started < moment, self._jobs.items())
         for what in [what for what, job in old if job.result.done()]:
             del self._jobs[what]
-
-
-def content_id(source: Source) -> str:
-    return history.id_of(digests.digest(source, None, but=ignored_keys(source.annotations)))
 
 
 def may_pass(error: RollcallError) -> bool:

@@ -22,7 +22,7 @@ from core.pacing import halts, undoing, undone
 from core.pacing.undoing import Answer, Stored, Wish
 from handler.apply import kept
 from handler.apply.kept import CONFIG_MAPS, Kept, News, Tell
-from handler.apply.stores import Stores, content_id, may_pass, retried
+from handler.apply.stores import Stores, may_pass, retried
 from handler.plan.decision import Decision
 from handler.plan.undoing import Note, blamed, halt_of, notes_for
 from handler.read.deploys import deployed_since
@@ -74,7 +74,7 @@ class Undoer:
         if not (wish.on_failure or (entry and entry.on_failure)):
             return None
         unread = snapshot.unread.get(source.ref)
-        content = history.id_of(unread.digest) if unread else content_id(source)
+        content = history.id_of(unread.digest) if unread else undone.content_id(source)
         if entry and (entry.version, entry.history) == (source.version, undoing.STORED):
             result, rejected = entry.history, entry.rejected
         else:
@@ -163,7 +163,7 @@ class _Failure:
     def _undo(self, contents: Kept, live: Json, source: Source, wish: Wish) -> Answer:
         api, keys, tell = self.reader.api, self.snapshot.keys, self.undoer.tell
         failed, mark = self.roll.contents[self._label], undone.mark_in(live)
-        is_live = content_id(source) == failed
+        is_live = undone.content_id(source) == failed
         if (
             mark
             and mark.halt

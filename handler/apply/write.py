@@ -73,6 +73,7 @@ def _replace_job(api: Api, live: Live, decision: Decision, now: float) -> Json |
 _WRITERS: dict[Restart | None, Callable[[Api, Live, Decision, float], Json | None]] = {
     None: patch_record,
     restarts.EVICTION: patch_record,
+    restarts.RELOAD: patch_record,
     restarts.START_JOB: _start_job,
     restarts.REPLACE_JOB: _replace_job,
 }

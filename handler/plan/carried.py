@@ -17,7 +17,7 @@ from core.model.digests import Key
 from core.model.record import Record, Roll
 from core.model.sources import SourceRef, short_hash, version_of
 from core.pacing import last_roll, outcomes, standing
-from handler.plan import staged
+from handler.plan import deferral, staged
 from handler.plan.question import Question
 from handler.read.compare import SourceChange
 
@@ -63,6 +63,7 @@ def with_roll(asked: Question, written: Record, changes: Sequence[SourceChange])
         meaning=workload.meaning,
         revision=last_roll.hash_in(asked.lookups.revision()),
         carried=True,
+        writers=deferral.writers_of(asked, changes),
     )
     roll = outcomes.begun(workload, written, roll, asked.settings)
     before = snapshot.hint.previous_template if snapshot.hint else ""

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from core.config.settings import Settings
 from core.kube.kinds import Json
-from core.model import record
+from core.model import past, record
 from core.model.record import Pending, Record, Roll
 from core.model.sources import version_of
 from core.pacing import standing
@@ -53,10 +53,16 @@ def decide(
     ):
         return _MOVED_ON
     new = decision.record or need.record
+    ended = _ended(asked.old.roll, need.record.roll, new.roll, asked.now)
+    if (last := asked.old.roll) and new.roll and new.roll.id != last.id:
+        last = next((roll for roll in ended if roll.id == last.id), last)
+        if answer := snapshot.answer:
+            last = replace(last, undo=answer.undo)
+        new = replace(new, past=past.with_ended(new.past, last))
     return dataclasses.replace(
         _with_record(asked, decision, new),
         notices=tuple(notices_for(asked, problems, new)),
-        ended=_ended(asked.old.roll, need.record.roll, new.roll, asked.now),
+        ended=ended,
     )
 
 
@@ -134,6 +140,8 @@ def _without_roll(asked: Question, need: Need, was_owed: bool) -> Decision:
     if new.evicting:
         reason = f"evictions wait: {need.hold.detail}" if need.hold else "old pods remain"
         return Decision("evicting", reason, evicts=need.step == "evict")
+    if need.step == "reload":
+        return Decision("reloading", "pods have yet to reload", reloads=True)
     if old.evicting:
         return Decision("recorded", "all old pods have been evicted")
     changed = describe(snapshot, asked.found.changes) or "a change was owed"

@@ -19,6 +19,7 @@ Action = Literal[
     "recorded",
     "released",
     "evicting",
+    "reloading",
     "unchanged",
     "superseded",
     "skipped",
@@ -55,6 +56,7 @@ class Decision:
     hold: Hold | None = None
     """Set when a wait begins, or goes on for another reason."""
     evicts: bool = False
+    reloads: bool = False
     notices: tuple[Notice, ...] = ()
     repairs: bool = False
     """The roll is for a workload whose last one failed."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from core.model import record
 from core.model.record import Record
-from core.pacing import warnings
+from core.pacing import expiry, warnings
 from core.pacing.owed import is_on_old_template
 from core.pacing.standing import DOUBTS
 from handler.plan.decision import Notice
@@ -30,6 +30,8 @@ def notices_for(asked: Question, problems: Sequence[str], new: Record) -> Iterat
     for label in sorted(asked.changed):
         if new.sources[label].origin == record.IMMUTABLE:
             yield Notice("ImmutableSourceReplaced", f"{label} {DOUBTS[record.IMMUTABLE]}")
+    if asked.changed or _hold_of(old) != _hold_of(new):
+        yield from (Notice("CertificateExpiring", one) for one in expiry.outlasted(new, asked.now))
     if snapshot.hint and snapshot.hint.contested:
         yield Notice(
             "RecordContested",
@@ -52,3 +54,7 @@ def notices_for(asked: Question, problems: Sequence[str], new: Record) -> Iterat
                 + ("Pods from before the change still run and are stale. " if is_stale else "")
                 + "ConfigMaps and Secrets were not rolled back",
             )
+
+
+def _hold_of(written: Record) -> object:
+    return written.pending and (written.pending.reason, written.pending.until)

@@ -9,21 +9,21 @@ from core.config.settings import Settings
 from core.following.follow import Follow, Roll
 from core.following.markers import Marker
 from core.kube import kinds
-from core.model import digests, record
+from core.model import certificates, digests, record
 from core.model.pods import Pod
-from core.model.record import Record
+from core.model.record import Entry, Record
 from core.model.sources import Source, SourceRef, short_hash
 from core.model.workload import WorkloadKey
-from core.pacing import holds
+from core.pacing import expiry, holds
 from core.pacing.facts import UNKNOWN, Turn, Unknown, Watched
 from core.pacing.holds import Hold, Peer
 from core.pacing.restarts import Restart, restart_of, strategy_of
 from core.pacing.staging import Staging
-from handler.read.compare import Comparison, SourceChange, compare
+from handler.read.compare import Comparison, SourceChange, compare, serves_certificate
 from handler.read.periods import timed
 from handler.read.snapshot import Lookups, Snapshot
 
-_TLS_KEYS = ("tls.crt", "tls.key")
+_TLS_KEYS = (certificates.CERTIFICATE, certificates.KEY)
 
 
 @dataclass(frozen=True)
@@ -108,13 +108,18 @@ class Question:
         )
         return Watched(since=since, resumed_at=resumed_at)
 
-    def missing(self) -> Hold | None:
-        owed = self.changed.union(self.old.pending.sources if self.old.pending else ())
+    def unusable(self, written: Record, now: float) -> Hold | None:
+        owed = written.pending.sources if written.pending else {}
         for label, ref in self.refs.items():
             follow, source = self.snapshot.following.follows[ref], self.snapshot.sources[ref]
-            is_unknown = ref in self.snapshot.unread and not (source and source.data)
-            if not is_unknown and (lacking := _lacking(follow, source, label, label in owed)):
+            if ref in self.snapshot.unread and not (source and source.data):
+                continue
+            if lacking := _lacking(follow, source, label, label in owed):
                 return holds.missing(lacking)
+            is_served = source and label in owed and serves_certificate(follow, source)
+            entry = written.sources.get(label) or Entry("")
+            if source and is_served and (hold := expiry.invalid_hold(source, label, entry, now)):
+                return hold
         return None
 
     def is_job_active(self) -> bool:

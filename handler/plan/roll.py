@@ -7,13 +7,14 @@ from msgspec.structs import replace
 from core.following.dialects.reloader import without_old_variables
 from core.following.markers import Marker, marked, value_in
 from core.kube.kinds import Json
-from core.model.record import Entry, Pending, Record, Roll
+from core.model.record import RELOADING, Entry, Pending, Record, Roll
 from core.model.workload import fingerprint, meaning_of
 from core.pacing import outcomes, standing
 from core.pacing.cap import rollout_deadline
 from core.pacing.facts import UNKNOWN
 from core.pacing.needs import Need, is_repair
-from handler.plan import staged
+from core.pacing.restarts import RELOAD, Restart
+from handler.plan import in_place, staged
 from handler.plan.decision import Decision
 from handler.plan.deferral import changes_in
 from handler.plan.question import Question
@@ -27,17 +28,23 @@ _HANDOVER = 10
 def plan_roll(asked: Question, need: Need, pending: Pending) -> Decision:
     snapshot, restart, old = asked.snapshot, asked.restart, need.record
     changes = changes_in(asked, pending)
+    reason = describe(snapshot, changes)
+    if snapshot.policy.reload:
+        if obstacle := in_place.obstacle(asked, old, pending):
+            reason += f"; its pods are restarted, since {obstacle}"
+        else:
+            restart, reason = RELOAD, f"{reason}; its pods reload in place"
     markers = asked.markers(changes) if restart.marks else []
     template = (earlier_template(asked, old) or _marked(asked, markers)) if markers else None
     pods = asked.pods() if restart.evicts else UNKNOWN
     limit = asked.settings.flap_limit
     counted = [at for at in old.recent if limit and at > asked.now - limit.seconds]
-    roll = _roll(asked, need, pending, markers, template)
+    roll = _roll(asked, need, pending, restart, markers, template)
     written = replace(
         old,
         sources={
             k: staged.entry_after_roll(need, pending, k, replace(entry, adopted=""))
-            for k, entry in _entries(asked, old, pending).items()
+            for k, entry in _entries(asked, old, pending, restart).items()
         },
         rolls=old.rolls + 1,
         recent=(*counted, asked.now)[-(limit.rolls if limit else 1) :],
@@ -50,24 +57,26 @@ def plan_roll(asked: Question, need: Need, pending: Pending) -> Decision:
     )
     return Decision(
         "rolled",
-        describe(snapshot, changes),
+        reason,
         record=written,
         changes=changes,
         markers=tuple(markers),
         template=template,
         roll_id=asked.roll_id,
         evicts=restart.evicts,
+        reloads=restart is RELOAD,
         restart=restart,
         repairs=roll.repairs or is_repair(snapshot.workload, old, pending),
     )
 
 
-def _entries(asked: Question, old: Record, pending: Pending) -> dict[str, Entry]:
+def _entries(asked: Question, old: Record, pending: Pending, restart: Restart) -> dict[str, Entry]:
     """The roll's pods will start after all these contents were read."""
     entries = standing.after_roll(asked.snapshot.workload, old, pending.sources)
     if asked.snapshot.workload.kind.runs_jobs:
         return {label: standing.without_times(entry) for label, entry in entries.items()}
-    return {label: replace(entry, rolled=bool(entry.since)) for label, entry in entries.items()}
+    makes_pods = restart is not RELOAD
+    return {k: replace(e, rolled=makes_pods and bool(e.since)) for k, e in entries.items()}
 
 
 def _marked(asked: Question, markers: Sequence[Marker]) -> Json:
@@ -97,7 +106,12 @@ def _marked(asked: Question, markers: Sequence[Marker]) -> Json:
 
 
 def _roll(
-    asked: Question, need: Need, pending: Pending, markers: Sequence[Marker], template: Json | None
+    asked: Question,
+    need: Need,
+    pending: Pending,
+    restart: Restart,
+    markers: Sequence[Marker],
+    template: Json | None,
 ) -> Roll:
     workload, old = asked.snapshot.workload, need.record
     bakes = [*need.bakes.values(), old.roll.bake if old.roll and outcomes.is_baking(old) else 0]
@@ -111,6 +125,8 @@ def _roll(
         meaning=workload.meaning,
         bake=max(bakes),
         forced=need.is_forced,
+        writers=pending.writers,
+        reload=RELOADING if restart is RELOAD else "",
         began=_place_held_since(asked, old),
     )
     if template and asked.restart.changes_template:

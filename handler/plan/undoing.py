@@ -9,7 +9,7 @@ from core.model import record
 from core.model.history import Outcome
 from core.model.record import Entry, Halt, Record, Roll
 from core.model.sources import SourceRef
-from core.pacing import halts, last_roll, outcomes, undoing
+from core.pacing import halts, last_roll, outcomes, ranks, undoing
 from core.pacing.facts import UNKNOWN
 from core.pacing.undoing import Stored, Wish
 from handler.read.snapshot import Lookups, Snapshot
@@ -121,13 +121,14 @@ def notes_for(
         if ref is None or ref.namespace != home:
             continue
         was_proved = _is_proved(old, old.roll, label)
+        is_way_back = ranks.is_way_back(old.sources.get(label))
         if _has_recovered(snapshot, old, roll):
             yield Note(ref, content, "recovered", halt_of(snapshot, roll))
         if blamed(roll, label) and roll in ended:
             yield Note(ref, content, "failed", halt_of(snapshot, roll))
         elif crash and label in roll.sources:
             yield Note(ref, content, "failed", halt_of(snapshot, replace(roll, cause=crash)))
-        elif not is_last and label in roll.sources and not was_proved:
+        elif not is_last and label in roll.sources and not (was_proved or is_way_back):
             yield Note(ref, content, "interrupted")
         elif is_last and roll.pods and _is_proved(new, roll, label) and not was_proved:
             yield Note(ref, content, "good")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from core.cloudevents.events import Seen
 from core.following.follow import Follow
 from core.kube import kinds
-from core.model import digests
+from core.model import certificates, digests
 from core.model.record import DELETED, Entry
 from core.model.sources import ABSENT, Source, SourceRef, Verb, member_changes, version_of
 from handler.read.rotation import compare_mounts
@@ -168,7 +168,16 @@ def entry_of(
     small = len(source.data) <= _MOST_KEYS_NAMED and followed <= _MOST_SOURCES_WITH_PARTS
     parts = digests.parts(source, key) if small else {}
     digest = digests.digest(source, key, only, ignored)
-    return Entry(source.version, digest, only, "".join(parts.values()), ignored=ignored), parts
+    entry = Entry(source.version, digest, only, "".join(parts.values()), ignored=ignored)
+    leaf = certificates.leaf_of(source) if _covers(entry, certificates.CERTIFICATE) else None
+    return replace(entry, expires=leaf.not_after) if leaf else entry, parts
+
+
+def serves_certificate(follow: Follow, source: Source) -> bool:
+    """Pods that take only `ca.crt` from a TLS Secret do not care about its certificate."""
+    keys = follow.use.keys if follow.use else None
+    is_used = keys is None or certificates.CERTIFICATE in keys
+    return source.is_tls and is_used and _covers(follow, certificates.CERTIFICATE)
 
 
 def _by_content(
@@ -176,6 +185,8 @@ def _by_content(
 ) -> tuple[Entry, SourceChange | None]:
     followed = len(snapshot.following.follows)
     new, parts = entry_of(source, snapshot.keys.current, followed, follow.keys, follow.ignored)
+    if new.expires and not serves_certificate(follow, source):
+        new = replace(new, expires=0)
     if entry is None or entry.digest in ("", DELETED):
         return new, None
     if (entry.digest, entry.keys, entry.ignored) == (new.digest, follow.keys, follow.ignored):

@@ -87,6 +87,24 @@ class LiveLookups:
     def running_pods(self) -> Sequence[Pod] | Unknown:
         return self._projected_pods
 
+    def own_pods(self) -> list[Pod]:
+        return self._projected_pods
+
+    def has_made(self, pod: Pod) -> bool:
+        """Whether its controller made the pod, so that whoever edits the workload could change it.
+
+        Anyone can give a workload the labels of another's pods, and it adopts those with no owner.
+        """
+        workload, metadata = self._live.workload, pod.object["metadata"]
+        makers = {workload.uid: workload.key.name}
+        if workload.kind.history == kinds.REPLICA_SETS:
+            makers = {one["metadata"]["uid"]: one["metadata"]["name"] for one in self._revisions}
+        return any(
+            owner.get("controller") and metadata.get("generateName") == f"{makers[owner['uid']]}-"
+            for owner in objects_in(metadata, "ownerReferences")
+            if owner.get("uid") in makers
+        )
+
     def failed_pods(self) -> list[Pod]:
         return pod_model.failed_among(self._live.workload, self._selected_pods)
 

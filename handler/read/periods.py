@@ -20,7 +20,7 @@ from core.model.pods import Pod
 from core.model.record import CLOCK_SLACK, Entry, Period, Record
 from core.model.sources import ABSENT, Source, version_of
 from core.model.writes import START_SLACK
-from core.pacing import standing
+from core.pacing import expiry, standing
 from core.pacing.facts import UNKNOWN, Unknown
 from handler.read.compare import Comparison, SourceChange
 from handler.read.snapshot import Snapshot
@@ -116,6 +116,7 @@ class _Timeline:
             origin=old.origin,
             earlier=earlier,
             rolled=old.rolled,
+            old_expires=old.old_expires,
             outdated=old.outdated,
         )
 
@@ -135,6 +136,7 @@ class _Timeline:
             earlier=self._closed() if is_known else (),
             rolled=False,
             outdated=old.outdated,
+            old_expires=expiry.of_pods(self.written, self.label),
         )
 
     def _adopted(self, source: Source) -> Entry:
@@ -167,7 +169,7 @@ class _Timeline:
         found, workload = self.pods(), self.snapshot.workload
         is_caught = any(
             standing.has_content(workload, self.written, self.label, pod)
-            and not standing.started_on(entry, pod)
+            and not standing.started_on(self.label, entry, pod)
             for pod in (() if found is UNKNOWN else found)
             if not pod.deleting
         )

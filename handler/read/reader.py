@@ -313,6 +313,6 @@ class Reader:
 
 
 def _owes_nothing(written: Record | None, policy: Policy) -> bool:
-    if written is None or written.pending or written.evicting:
+    if written is None or written.pending or written.goes_pod_by_pod:
         return False
     return policy.restart in ("", written.restart)

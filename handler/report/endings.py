@@ -26,7 +26,7 @@ def is_first_failure(roll: Roll) -> bool:
 
 
 def failure_message(key: WorkloadKey, roll: Roll) -> str:
-    what = "deploy" if roll.carried else "restart"
+    what = "deploy" if roll.carried else "reload" if roll.reload else "restart"
     cause = roll.cause + _WHOSE_DOING.get(roll.blame, "")
     return f"The {what} of {key} for {', '.join(roll.sources)} failed: {cause}"
 

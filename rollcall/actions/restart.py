@@ -74,7 +74,7 @@ def _owed(consumer: ConsumerStatus, request: str) -> list[str]:
         return []
     need = need_for(consumer.asked, replace(consumer.asked.snapshot.policy, restart=request))
     cause = need.record.pending or need.record.roll
-    return sorted(cause.sources) if cause and need.step in ("restart", "evict") else []
+    return sorted(cause.sources) if cause and need.step in ("restart", "evict", "reload") else []
 
 
 def _result(consumer: ConsumerStatus, result: str, message: str, owed: Sequence[str] = ()) -> Json:

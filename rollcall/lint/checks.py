@@ -17,11 +17,12 @@ from core.following.dialects import reloader, wave
 from core.following.interest import interest_of
 from core.kube import kinds
 from core.kube.kinds import Json, Kind, dig, objects_in, strings_in
+from core.model import mounts
 from core.model.progress import Progress
-from core.model.sources import KUBEPKG_LABEL, KUBEPKG_SWITCH, ON_FAILURE
+from core.model.sources import KUBEPKG_LABEL, KUBEPKG_SWITCH, ON_FAILURE, STAGES, SourceRef
 from core.model.workload import Workload, WorkloadKey, project
 from core.pacing import holds, policy
-from rollcall.lint import syntax, vocabulary
+from rollcall.lint import passwords, syntax, vocabulary
 from rollcall.lint.documents import CONTENT, Lined, Path, Unquoted, mappings
 from rollcall.lint.neighbours import Neighbours
 from rollcall.lint.operators import group_of, made_secret
@@ -41,6 +42,7 @@ CHECKS = (
     "switched-off",
     "repeated",
     "cycle",
+    "unordered",
 )
 
 _OWN: Path = ("metadata", "annotations")
@@ -163,14 +165,29 @@ class Subject:
             for key, value in _mapping_at(self.found, path).items():
                 if key in self.terms and place in self.terms[key].places:
                     neighbours.well_placed.add((key, _text(value)))
-        workload = self.workload
-        if workload and 0 < len(workload.annotations.get(policy.AFTER, "")) <= _ANNOTATIONS_BYTES:
+        workload, metadata = self.workload, strings_in(self.found, "metadata")
+        stages = _text(_mapping_at(self.found, _OWN).get(STAGES)).strip().lower()
+        is_secret = self.kind == kinds.SOURCES[kinds.SECRET].kind
+        is_staged = stages != "off" and bool(stages or self.settings.stages)
+        if is_secret and is_staged and passwords.is_password(self.found.get("type")):
+            secret = (metadata.get("namespace", "default"), metadata.get("name", ""))
+            yield (*_OWN, STAGES), partial(_unordered, secret)
+        if workload is None:
+            return
+        its = policy.Policy()
+        if 0 < len(workload.annotations.get(policy.AFTER, "")) <= _ANNOTATIONS_BYTES:
             alone = replace(
                 workload, annotations={policy.AFTER: workload.annotations[policy.AFTER]}
             )
             its = policy.policy_of(alone, {}, self.settings)
             neighbours.ordered[workload.key] = holds.Peer(Progress("complete"), its.after)
             yield (*_OWN, policy.AFTER), partial(_cycle, workload.key, its)
+        annotations = (*workload.annotations, *workload.template_annotations)
+        opts_in = any(key in self.terms and self.terms[key].opts_in for key in annotations)
+        for kind, name in workload.uses if opts_in or self.settings.auto_reload_all else ():
+            if kind == kinds.SECRET:
+                followers = neighbours.followers.setdefault((workload.key.namespace, name), [])
+                followers.append(passwords.Follower(workload.key, its.after))
 
     def _written(self) -> Iterator[tuple[Path, Remark | Question]]:
         if self.kind != self.written_kind:
@@ -321,9 +338,25 @@ class Subject:
             yield "no-effect", f'{key} needs {wave.OPT_IN}: "true" as well'
         elif key == policy.MAX_DELAY and self._lacks(policy.DELAY):
             yield "no-effect", f"{key} needs {policy.DELAY} as well"
+        elif key in policy.FOR_RELOAD and self.is_whole and not _reloads(workload):
+            yield "no-effect", f"{key} needs {policy.ACTION}: reload as well"
+        elif key == policy.ACTION and self.is_whole and (why := self._never_reloaded(workload)):
+            yield "no-effect", f"{key}: every change will restart the pods, since {why}"
         elif place == "template" and self._is_shadowed(workload, key, text, term):
             cause = "the workload's own annotations take its place; move it there"
             yield "misplaced", f"{key} is not read from the pod template here: {cause}"
+
+    def _never_reloaded(self, workload: Workload) -> str:
+        if not _reloads(workload):
+            return ""
+        spec = dig(self.found, *workload.kind.template, "spec")
+        named = workload.annotations.get(policy.RELOAD_CONTAINER, "").strip()
+        if named and all(one.get("name") != named for one in mounts.running_containers(spec)):
+            return f"they have no container {quoted(named)}"
+        refs = (SourceRef(kind, "", name) for kind, name in workload.uses)
+        if any(any(mounts.mounts_of(spec, ref)) for ref in refs):
+            return ""
+        return "only a mounted file that is no subPath can be reloaded, and they have none"
 
     def _never_undone(self) -> str:
         if self.kind != kinds.SOURCES[kinds.CONFIGMAP].kind:
@@ -384,6 +417,15 @@ def _unless_common(annotation: tuple[str, str], message: str, others: Neighbours
 def _cycle(key: WorkloadKey, its: policy.Policy, others: Neighbours) -> list[Remark]:
     hold = holds.order_hold(key, its, others.ordered.get)
     return [("cycle", hold.detail)] if hold and hold.reason == holds.AFTER_CYCLE else []
+
+
+def _unordered(secret: tuple[str, str], others: Neighbours) -> list[Remark]:
+    warning = passwords.unordered(secret[1][:253], others.followers.pop(secret, ()))
+    return [("unordered", warning)] if warning else []
+
+
+def _reloads(workload: Workload) -> bool:
+    return workload.annotations.get(policy.ACTION, "").strip().lower() == "reload"
 
 
 def _ends_with(path: Path, word: str) -> bool:

@@ -11,6 +11,7 @@ from core.kube.kinds import Json, objects_in, strings_in
 from core.model.workload import WorkloadKey
 from core.pacing.holds import Peer
 from rollcall.lint.operators import made_secret
+from rollcall.lint.passwords import Follower
 
 _GENERATORS = {"configMapGenerator": kinds.CONFIGMAP, "secretGenerator": kinds.SECRET}
 _VARIANT = re.compile(r"[0-9]+|\b[a-z]{1,2}\b")
@@ -24,6 +25,8 @@ class Neighbours:
     """By kind and name, the namespaces that have it. An empty one is left to the deploy tool."""
     ordered: dict[WorkloadKey, Peer] = field(default_factory=dict)
     """The workloads that have `rollcall/after`."""
+    followers: dict[tuple[str, str], list[Follower]] = field(default_factory=dict)
+    """By the namespace and name of a Secret."""
     well_placed: set[tuple[str, str]] = field(default_factory=set)
     """The annotations of this one file that are where they belong, with their values."""
 

@@ -16,7 +16,7 @@ from core.following import interest
 from core.following.dialects import kubepkg, reloader, wave
 from core.kube import kinds
 from core.kube.kinds import Kind
-from core.model import history, record, sources, workload
+from core.model import history, record, reload_note, sources, workload
 from core.model.sources import KUBEPKG_SWITCH
 from core.pacing import freeze, policy
 from handler.report import kube_events
@@ -92,6 +92,7 @@ def is_written_by_a_tool(key: str, names: AnnotationNames) -> bool:
         kube_events.STATE,
         sources.RESUME,
         sources.UNDONE,
+        reload_note.ANNOTATION,
         history.LABEL,
         history.CHANGE,
         history.OUTCOME,

@@ -13,7 +13,7 @@ from core.kube.kinds import Json, dig
 from core.model.pods import Pod
 from core.model.record import FAILED, NewerRecordError, Record
 from core.model.workload import REPLACES, WorkloadKey
-from core.pacing import halts, holds, last_roll, outcomes, standing
+from core.pacing import expiry, halts, holds, last_roll, outcomes, standing
 from core.pacing.facts import UNKNOWN
 from core.pacing.needs import Need, need_of
 from core.pacing.policy import Policy
@@ -73,6 +73,11 @@ class ConsumerStatus:
     def problems(self) -> tuple[str, ...]:
         snapshot = self.asked.snapshot if self.asked else None
         return snapshot.following.problems + snapshot.policy.problems if snapshot else ()
+
+    @property
+    def certificates(self) -> dict[str, str]:
+        """By source, when the one that its pods have expires."""
+        return {one.label: values.rfc3339(one.expires) for one in expiry.served(self.record)}
 
     @property
     def ready(self) -> int | None:
@@ -190,6 +195,7 @@ class ConsumerStatus:
                     "ignoredKeys": follows[ref].ignored,
                     "condition": asked and asked.condition(label),
                     "detail": self.condition_detail(label),
+                    "certificateExpires": self.certificates.get(label),
                 }
                 for label, ref in (asked.refs if asked else {}).items()
             ],

@@ -54,7 +54,7 @@ class Expected:
 
 def read(file: BinaryIO) -> list[Expected]:
     """The ConfigMaps and Secrets among its manifests."""
-    content = file.read(FILE_BYTES + 1)
+    name, content = getattr(file, "name", "<stdin>"), file.read(FILE_BYTES + 1)
     # JSON escapes an emoji as two surrogates, which the YAML parser refuses.
     with contextlib.suppress(ValueError, RecursionError):
         content = json.dumps(json.loads(content), ensure_ascii=False).encode()
@@ -62,9 +62,9 @@ def read(file: BinaryIO) -> list[Expected]:
         found = list(_expected_in(content))
     except UnreadableError as error:
         line = f", line {error.line}" if error.line else ""
-        raise RollcallError(f"{file.name}{line}: {error}") from None
+        raise RollcallError(f"{name}{line}: {error}") from None
     if not found:
-        raise RollcallError(f"{file.name} holds no ConfigMap or Secret")
+        raise RollcallError(f"{name} holds no ConfigMap or Secret")
     return found
 
 

@@ -20,7 +20,7 @@ _VERBS: tuple[Verb, ...] = ("updated", "created", "deleted")
 
 class Forecast(NamedTuple):
     outcome: str
-    """restarts, waits, goes stale, notifies or nothing."""
+    """restarts, reloads, waits, goes stale, notifies or nothing."""
     detail: str
     until: float | None = None
 
@@ -45,6 +45,10 @@ def forecast(asked: Asked, ref: SourceRef) -> Forecast:
         return Forecast(
             "nothing", "it is suspended" if live.workload.is_suspended else decision.reason
         )
+    if decision.reloads:
+        return Forecast("reloads", decision.restart.description)
+    if asked.snapshot.policy.reload:
+        return Forecast("restarts", decision.reason.rpartition("; ")[2])
     metadata = live.object["metadata"] | {"generation": live.workload.generation + 1}
     patched = progress_of(live.workload.kind, live.object | {"metadata": metadata})
     if decision.restart.changes_template and patched.phase == "stale":

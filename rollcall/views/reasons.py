@@ -1,6 +1,6 @@
 """What `rollcall explain` finds out about a workload or a source."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from core.base import values
@@ -14,7 +14,7 @@ from core.pacing.change import stages_ahead
 from core.pacing.members import Member
 from core.pacing.staging import Staging
 from handler.read.reader import Live
-from rollcall.lint import checks
+from rollcall.lint import checks, passwords
 from rollcall.views.consumer import ConsumerStatus, status_of
 from rollcall.views.forecast import Forecast, forecast
 from rollcall.views.other_pods import OtherPod, other_pods
@@ -113,6 +113,8 @@ def about_source(survey: Survey, ref: SourceRef) -> AboutSource:
         else:
             not_following[label] = obstacle or _refusal(survey, live, ref)
         problems += (f"{label}: {text}" for text in _mistakes(survey, live))
+    if ref.kind == kinds.SECRET and members:
+        problems += filter(None, [_unordered(survey, ref, consumers.values())])
     known = None if ref in survey.hidden else exists
     return AboutSource(
         exists=known,
@@ -124,6 +126,16 @@ def about_source(survey: Survey, ref: SourceRef) -> AboutSource:
         stages=list(stages_ahead(ref, members)),
         other_pods=other_pods(survey, ref, [one.status for one in consumers.values()]) or (),
     )
+
+
+def _unordered(survey: Survey, ref: SourceRef, consumers: Iterable[Consumer]) -> str:
+    content = survey.content(ref)
+    followers = (
+        passwords.Follower(one.status.key, one.status.asked.snapshot.policy.after)
+        for one in consumers
+        if one.status.asked and one.status.key.namespace == ref.namespace
+    )
+    return "" if content and content.is_tls else passwords.unordered(ref.name, followers)
 
 
 def _obstacle(survey: Survey, live: Live) -> str:

@@ -236,6 +236,7 @@ def _last(consumer: ConsumerStatus, is_wide: bool) -> list[str]:
     details, old = [consumer.detail], consumer.old_pods()
     if consumer.other_failure:
         details.append(f"failing: {consumer.other_failure}")
+    details += (f"its certificate from {k} expires {at}" for k, at in consumer.certificates.items())
     for title, texts in (("not verified", consumer.doubts()), ("warning", consumer.problems)):
         more = f" (and {len(texts) - 1} more)" if len(texts) > 1 else ""
         details += [f"{title}: {texts[0]}{more}"] if texts else []

@@ -192,6 +192,7 @@ class Fleet(System):
         if self.live(name) and self.truth.record(name):
             (self.server.refused.add if is_on else self.server.refused.discard)(name)
             self.ledger.disturb(name)
+            self._stage_judge.note_write()
             self.ledger.refusal_ended_at = self.ledger.refusal_ended_at if is_on else self.now
 
     def stamp(self, *names):

@@ -68,6 +68,8 @@ class Ledger:
         """By id."""
         self.staged_at = defaultdict(float)
         """By source, when the annotations that stage it last changed."""
+        self.stored = set()
+        """The versions that a record has said are kept."""
         self.gap_at = 0
         """When the exporter last lost sight of the order of writes."""
         self.refusal_ended_at = 0
@@ -147,6 +149,7 @@ class Ledger:
                 versions = self._fleet.versions[source]
                 read[source] = [v for v in versions if v.number <= int(entry.version)][-1]
                 self[name].recorded[source].append(read[source])
+                self.stored.update([read[source]] * (entry.history == "stored"))
         self.seen |= {written.stale, "evicting" * bool(written.evicting)}
         if written.pending:
             self.seen.add(written.pending.reason)
@@ -174,9 +177,10 @@ class Ledger:
         if name == "r" and fleet.setting("t", "rolled-for") != roll.id:
             # Its Deployment has rolled as a consumer in its own right, so this restarts nothing.
             roll.old_pods, roll.is_over, roll.could_prove = [], True, set()
-        if written.roll.carried:  # someone's deploy, which no limit could have stopped
+        if written.roll.carried or written.roll.marker:  # It may put an old template back.
             deployed = self._truth.template(name)["spec"]
-            roll.old_pods = [pod for pod in pods if pod.found["spec"] != deployed]
+            roll.old_pods = [pod for pod in roll.old_pods if pod.found["spec"] != deployed]
+        if written.roll.carried:  # someone's deploy, which no limit could have stopped
             roll.is_forced, roll.could_prove = True, set()
         account.rolls.append(roll)
         self.rolls[name] += not written.roll.carried

@@ -106,6 +106,8 @@ class StageJudge:
             return True
         if written.roll and written.roll.outcome == record.FAILED and self._is_on_trial(name):
             return False
+        if name in self._fleet.server.refused and not self._is_on_trial(name):
+            return True  # The limit: a deploy that cannot be recorded takes no place in a stage.
         is_frozen = written.evicting and self._truth.is_frozen(name)
         return bool(is_frozen or is_paused(found) or not found["spec"]["replicas"])
 

@@ -30,6 +30,7 @@ class UndoJudge:
         if not (live.harm and fleet.setting("one", "on-failure") == "undo"):
             return
         is_new = live.value not in {one.value for one in earlier}
+        is_new = is_new and earlier[-1] in self._ledger.stored
         accounts = [*map(self._ledger.__getitem__, fleet.names()), *self._ledger.deleted]
         was_deployed = any(account.deployed_at >= live.at - 1 for account in accounts)
         # The design's conditions, and a first failure that had no other cause to go with it.

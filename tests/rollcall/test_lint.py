@@ -50,6 +50,9 @@ def lint(rollcall):
 @pytest.mark.parametrize(
     ("manifest", "check", "words"),
     [
+        (web(AUTO | {"rollcall/reload-command": "x"}), "no-effect", "rollcall/action: reload"),
+        (web(AUTO | {"rollcall/action": "reload"}), "no-effect", "only a mounted file"),
+        (web(AUTO | {"rollcall/reload-url": "http://x"}), "invalid-value", ":9090/-/reload"),
         (web({f"{R}/atuo": "true"}), "mistyped", f"mean {R}/auto?"),
         (web({"reloader.stackater.com/auto": "true"}), "mistyped", f"mean {R}/auto?"),
         (web({"reloader.stakater.io/auto": "true"}), "mistyped", f"mean {R}/auto?"),
@@ -145,6 +148,23 @@ def test_a_mistake_gets_one_finding_that_says_what_to_write(lint, manifest, chec
     (finding,) = ran.json["findings"]
     assert (ran.code, finding["check"]) == (1, check)
     assert words in finding["message"]
+
+
+def test_clients_of_a_staged_password_need_to_come_after_their_server(lint):
+    secret = manifests.source("Secret", "db", annotations={"rollcall/stages": "1"})
+    server = manifests.workload(
+        "StatefulSet", "redis", annotations=AUTO, uses=[Use("Secret", "db")]
+    )
+    ordered = web(AUTO | {"rollcall/after": "statefulset/redis"})
+
+    (finding,) = lint([secret, server, web(AUTO)]).json["findings"]
+
+    assert (finding["check"], "after: statefulset/redis" in finding["message"]) == (
+        "unordered",
+        True,
+    )
+    assert lint([secret, server, ordered]).code == 0
+    assert lint([secret | {"type": "kubernetes.io/tls"}, server, web(AUTO)]).code == 0
 
 
 def test_what_works_gets_no_finding(lint):

@@ -6,7 +6,7 @@ import math
 import zlib
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from msgspec import inspect
 
@@ -21,7 +21,7 @@ from exporter.queue.workqueue import WorkQueue
 from handler.report.result import Result
 from tests.core.pacing import scenes
 from tests.support.manifests import AUTO, Use
-from tests.support.offline import Offline
+from tests.support.offline import KEY, Offline
 
 NOW = scenes.AT
 LABELS = st.sampled_from(["configmap/app"] * 6 + ["secret/db", "configmap/far/app", "", "a/b/c/d"])
@@ -95,9 +95,8 @@ def test_no_record_stops_what_reads_it_or_gives_one_that_cannot_be_read(doctored
     decision = web.look()
 
     assert Result(web.workload.key, decision).report()
-    assert record.write(record.read(web.workload.record_text, "uid-of-web")) == record.write(
-        decision.record
-    )
+    reread = record.read(web.workload.record_text, "uid-of-web")
+    assert record.is_sealed(reread, KEY) if decision.writes else reread == written
 
 
 def packed(text):

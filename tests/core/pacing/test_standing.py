@@ -85,8 +85,8 @@ def test_a_nodes_clock_plays_no_part(skew):
         status = {"startTime": when(created + skew)}
         return pod(running(created + skew + 1), created=created, status=status)
 
-    assert not standing.started_on(WRITTEN, on_that_node(-30))
-    assert standing.started_on(WRITTEN, on_that_node(30))
+    assert not standing.started_on("configmap/app", WRITTEN, on_that_node(-30))
+    assert standing.started_on("configmap/app", WRITTEN, on_that_node(30))
 
 
 def test_near_the_edge_only_a_roll_that_came_after_the_change_speaks_for_a_pod():

@@ -1,0 +1,43 @@
+"""Whether running pods can get a change by reloading. In any doubt they are restarted."""
+
+from core.kube import kinds
+from core.model import mounts
+from core.model.record import Pending, Record
+from core.model.references import fixed_uses_of
+from core.pacing import policy
+from handler.plan.deferral import MOST_KEYS
+from handler.plan.question import Question
+
+
+def obstacle(asked: Question, written: Record, pending: Pending) -> str:
+    """Why a workload whose action is `reload` needs an ordinary roll. Empty if it does not."""
+    spec, how = asked.snapshot.template.get("spec"), asked.snapshot.policy.reload
+    names = [container.get("name") for container in mounts.running_containers(spec)]
+    if how and how.container and how.container not in names:
+        return f"it has no container with the name in {policy.RELOAD_CONTAINER}"
+    was_reload = written.roll is not None and bool(written.roll.reload)
+    for label, entry in written.sources.items():
+        is_behind = entry.outdated and (entry.origin or not was_reload)
+        if is_behind or (entry.origin and label in pending.sources):
+            return f"pods may lack an earlier content of {label}"
+    return next(filter(None, (_of_source(asked, pending, label) for label in pending.sources)), "")
+
+
+def _of_source(asked: Question, pending: Pending, label: str) -> str:
+    ref, spec = asked.refs[label], asked.snapshot.template.get("spec")
+    source, is_local = (
+        asked.snapshot.sources[ref],
+        ref.namespace == asked.snapshot.workload.key.namespace,
+    )
+    if source is None or ref.kind not in (kinds.CONFIGMAP, kinds.SECRET):
+        return f"{label} has no files to reload"
+    if fixed := fixed_uses_of(spec).get((ref.kind, ref.name)) if is_local else None:
+        known = pending.keys.get(label) if sum(map(len, pending.keys.values())) < MOST_KEYS else ()
+        # A key that has been removed is not among those that are known to have changed.
+        changed = [k for k in fixed.keys or () if not known or k in known or k not in source.data]
+        if changed or fixed.keys is None:
+            what = f"the key {changed[0]} of {label}" if changed else label
+            return f"{what} reaches the pods through a variable or a subPath"
+    if not (is_local and any(mounts.mounts_of(spec, ref))):
+        return f"no running container mounts {label}"
+    return ""
