@@ -10,6 +10,8 @@ CONTEXT =
 IMAGE = dev.local/rollcall:$(VERSION)
 APP_IMAGE = busybox:1.37
 CURL_IMAGE = curlimages/curl:8.11.1
+NGINX_IMAGE = nginx:1.27-alpine
+REDIS_IMAGE = redis:7-alpine
 # The commit of the release that `make e2e` upgrades from. Without its image, that is skipped.
 PREVIOUS = f8809cb
 PREVIOUS_IMAGE =
@@ -29,7 +31,7 @@ RUN = $(BIN)/python -c 'import os, sys; from rollcall.local.binaries import find
   check-tag dist publish-image publish-chart publish-release
 
 help:
-	@echo "make demo        edit a ConfigMap and see a Deployment roll, on a throwaway cluster"
+	@echo "make demo        see a bad change undo itself and a good one roll, on a throwaway cluster"
 	@echo "make test        all tests; ARGS goes to pytest"
 	@echo "make test-fast   the tests that need no control plane"
 	@echo "make lint        ruff, mypy, the import rules and actionlint"
@@ -74,6 +76,7 @@ e2e: .venv/dev.installed
 	$(BIN)/python -m pytest tests/e2e -rs -n 4 --dist loadgroup \
 	  --context='$(CONTEXT)' --image='$(IMAGE)' \
 	  --app-image='$(APP_IMAGE)' --curl-image='$(CURL_IMAGE)' \
+	  --nginx-image='$(NGINX_IMAGE)' --redis-image='$(REDIS_IMAGE)' \
 	  --previous='$(PREVIOUS)' --previous-image='$(PREVIOUS_IMAGE)' $(ARGS)
 
 kind-up:

@@ -39,7 +39,7 @@ def main(context: str, image: str, rounds: int) -> None:
 
 
 def _compare(release: Release, consumers: int, rounds: int) -> None:
-    arena = Arena(release.cluster, release.namespace().name)
+    arena = Arena(release.cluster, release.namespace().name, replicas=0)
     names = [f"app-{number}" for number in range(consumers)]
     arena.add_sources("configmap", ["shared"])
     arena.add_consumers(dict.fromkeys(names, "shared"))

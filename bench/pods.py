@@ -32,6 +32,12 @@ class Pods:
             for uid, pod in pods.items()
         )
 
+    def other_contents(self, name: Name, wanted: Values) -> list[Values]:
+        """Those that its pods have started with, other than this."""
+        with self._lock:
+            started = list(map(self._values, self._live[name]))
+        return [values for values in started if values and values != wanted]
+
     def crashes(self, name: Name) -> int:
         """How many of its pods have ever started with content that crashes."""
         with self._lock:

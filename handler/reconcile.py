@@ -70,7 +70,7 @@ class Reconciler:
                 reason = "the workload has changed since; the exporter will say what is left"
                 return Result.plain(workload.key, "superseded", reason)
             hint = None
-        lookups = LiveLookups(reader, live, self.peers, time.time())
+        lookups = LiveLookups(reader, live, self.peers, time.time(), bool(hint and hint.quiet))
         # The exporter may not have seen the last record before another writer reverted it.
         is_reverted = live.has_foreign_record or (hint and hint.baseline)
         copies = lookups.earlier_records() if is_reverted else []

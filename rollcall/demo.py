@@ -18,8 +18,8 @@ from core.base.errors import RollcallError
 from core.kube import kinds
 from core.kube.kinds import Json
 from core.model import record
-from core.model.pods import CLOCK_SLACK, project
-from core.model.sources import STAGES
+from core.model.pods import Pod, project
+from core.model.sources import ON_FAILURE, STAGES
 from rollcall.local import binaries
 from rollcall.local.controlplane import ControlPlane, answers_ok
 from rollcall.local.kubelet import CRASH, Kubelet
@@ -30,16 +30,17 @@ T = TypeVar("T")
 _NAMESPACE = "default"
 _WORKLOAD = f"{_NAMESPACE}/deployment/web"
 _UPDATED = "dev.rollcall.configmap.updated"
+_GREETING = f"{_NAMESPACE}/greeting"
 _PATIENCE = 60
 _SHOP = "shop"
 _SHOP_APPS = ("api", "billing", "cart", "search", "web")
 _SHOP_CONFIG = "configmap/settings"
 _SHOP_STAGES = "1,50%"
-_FLAGS = ("--history=5", "--healthy-period=1s", "--bake=1s")
+_FLAGS = ("--healthy-period=1s", "--bake=1s")
 
 
 def run(keep: bool) -> None:
-    """Show a good change, then a bad one. With `keep`, stay up until interrupted."""
+    """Show a bad change that undoes itself, then a good one. With `keep`, stay up afterwards."""
     binaries.find("etcd")  # a download shows its progress before the story starts
     with _signals_interrupt(), ExitStack() as stack:
         _step("Starting etcd, kube-apiserver and kube-controller-manager")
@@ -49,11 +50,10 @@ def run(keep: bool) -> None:
         _show("No container runs here: the pods and their states are a stand-in kubelet's.")
         demo.create_shop()
         demo.start_rollcall()
+        demo.break_shop()
         demo.apply_example()
         demo.edit_configmap()
         demo.show_replica_sets()
-        demo.break_shop()
-        demo.undo()
         if keep:
             demo.stay_up()
     click.echo("\nStopped everything and removed the cluster.")
@@ -68,9 +68,8 @@ class _Demo:
         self._programs: list[Process] = []
 
     def create_shop(self) -> None:
-        """Early, since only pods that are clearly older than a change are known to lack it."""
         self.cluster.request("POST", kinds.NAMESPACES.path(), {"metadata": {"name": _SHOP}})
-        metadata = {"name": "settings", "annotations": {STAGES: _SHOP_STAGES}}
+        metadata = {"name": "settings", "annotations": {STAGES: _SHOP_STAGES, ON_FAILURE: "undo"}}
         settings = {"metadata": metadata, "data": {"MODE": "normal"}}
         self.cluster.request("POST", kinds.SOURCES[kinds.CONFIGMAP].path(_SHOP), settings)
         for name in _SHOP_APPS:
@@ -83,7 +82,9 @@ class _Demo:
         _show(f"The exporter watches the cluster and posts to the handler at {self._sink}")
 
     def apply_example(self) -> None:
-        _step('Applying a ConfigMap, and a Deployment with reloader.stakater.com/auto: "true"')
+        _step(
+            'Now a ConfigMap, and a Deployment with reloader.stakater.com/auto: "true"'
+        )
         example = resources.files("rollcall").joinpath("demo.yaml").read_text()
         _show(self.cluster.kubectl("apply", "-f", "-", stdin=example))
         self._show_decision("adopted")
@@ -94,7 +95,7 @@ class _Demo:
         self._kubectl(*_edit("Good morning"))
 
         _step("The exporter waits for further edits, then sends a CloudEvent")
-        event = self._logged(self._exporter, msg="event sent", type=_UPDATED)
+        event = self._logged(self._exporter, msg="event sent", type=_UPDATED, subject=_GREETING)
         _show_fields(event, "type", "subject", "id", "status")
 
         _step("The handler compares the ConfigMap with its record, and decides")
@@ -109,33 +110,27 @@ class _Demo:
             _show("  ".join([f"{age} ReplicaSet", replica_set["metadata"]["name"], *markers]))
 
     def break_shop(self) -> None:
-        _step(f'Now five Deployments share a ConfigMap that has {STAGES}: "{_SHOP_STAGES}"')
+        _step("Five Deployments share a ConfigMap that has these annotations")
+        _show(f'{STAGES}: "{_SHOP_STAGES}"\n{ON_FAILURE}: undo')
         self._rollcall("wait", _SHOP_CONFIG)
-        self._show_command("status", _SHOP_CONFIG)
-        pods = map(project, self.cluster.request("GET", kinds.PODS.path(_SHOP))["items"])
-        old_at = max(pod.started for pod in pods) + CLOCK_SLACK + 1
+        serving = self._shop_pods()
+        # Times are whole seconds, and only pods that are older than a change are known to lack it.
+        old_at = max(pod.started for pod in serving) + 2
         self._wait("the pods to age", lambda: time.time() > old_at)
 
-        _step("A bad change goes to one of them, and no further")
+        _step("Someone merges a bad change, and goes to bed")
         self._kubectl(
             "patch", _SHOP_CONFIG, "-n", _SHOP, "-p", json.dumps({"data": {"MODE": CRASH}})
         )
         _show(f'(The stand-in kubelet crashes a pod that starts with the value "{CRASH}".)')
         self._show_wait(exit_code=1)
-        self._wait(
-            "the halt", lambda: sum(map(_is_halted, self._shop_records())) == len(_SHOP_APPS) - 1
-        )
-        self._show_command("status", _SHOP_CONFIG)
 
-    def undo(self) -> None:
-        _step("One command takes it back")
-        self._show_command("undo", _SHOP_CONFIG, "--yes")
-        self._show_wait(exit_code=0)
-        rolls = (
-            f"{name} {one.rolls}"
-            for name, one in zip(_SHOP_APPS, self._shop_records(), strict=True)
-        )
-        _step(f"Restarts in all: {', '.join(rolls)}")
+        _step("It broke one new pod, and Rollcall has taken it back")
+        self._wait("the way back", self._is_shop_repaired)
+        self._show_command("status", _SHOP_CONFIG)
+        self._show_command("history")
+        same = {pod.uid for pod in serving} & {pod.uid for pod in self._shop_pods()}
+        _step(f"{len(same)} of the {len(serving)} pods that served before still do")
 
     def stay_up(self) -> None:
         kubectl = shlex.quote(str(binaries.find("kubectl")))
@@ -144,7 +139,7 @@ class _Demo:
             "id": "1",
             "source": "curl",
             "type": _UPDATED,
-            "subject": f"{_NAMESPACE}/greeting",
+            "subject": _GREETING,
         }
         curl = ["curl", "-X", "POST", f"{self._sink}/?report=true"]
         for name, value in headers.items():
@@ -155,20 +150,8 @@ class _Demo:
             _show(f"{kubectl} {shlex.join(_edit('Good evening'))}")
             _show(f"{kubectl} get replicasets")
             _show(shlex.join(curl))
-            _show(
-                shlex.join(
-                    [
-                        sys.executable,
-                        "-m",
-                        "rollcall",
-                        "history",
-                        _SHOP_CONFIG,
-                        "-n",
-                        _SHOP,
-                        "--diff",
-                    ]
-                )
-            )
+            history = ["history", _SHOP_CONFIG, "-n", _SHOP, "--diff"]
+            _show(shlex.join([sys.executable, "-m", "rollcall", *history]))
             _show(shlex.join(["tail", "-f", *(str(p.log_file) for p in self._programs)]))
             click.echo("\nCtrl-C stops the demo.")
             while True:
@@ -222,6 +205,14 @@ class _Demo:
         listed = self.cluster.request("GET", kinds.DEPLOYMENT.path(_SHOP))["items"]
         texts = (kinds.dig(one, "metadata", "annotations", record.ANNOTATION) for one in listed)
         return list(filter(None, map(record.read_any, texts)))
+
+    def _shop_pods(self) -> list[Pod]:
+        return list(map(project, self.cluster.request("GET", kinds.PODS.path(_SHOP))["items"]))
+
+    def _is_shop_repaired(self) -> bool:
+        records = self._shop_records()
+        outcomes = [one.roll.outcome for one in records if one.roll]
+        return outcomes == [record.SUCCEEDED] and not any(one.pending for one in records)
 
     def _show_decision(self, action: str) -> None:
         decision = self._logged(self._handler, workload=_WORKLOAD, action=action)
@@ -279,10 +270,6 @@ def _shop_app(name: str) -> Json:
         "metadata": {"name": name, "annotations": {"reloader.stakater.com/auto": "true"}},
         "spec": {"selector": {"matchLabels": {"app": name}}, "template": template},
     }
-
-
-def _is_halted(written: record.Record) -> bool:
-    return bool(written.pending and written.pending.halts)
 
 
 def _edit(greeting: str) -> list[str]:

@@ -23,6 +23,7 @@ from bench.soak.gaps import Gaps
 from bench.soak.judge import Judge
 from bench.soak.staged import StagedSource
 from bench.soak.system import System, revive
+from bench.soak.word import WordJudge
 from bench.stages.fleet import Fleet as Consumers
 from tests.support.admission import refusing, stamping
 from tests.support.cluster import Cluster
@@ -69,9 +70,11 @@ def main(
             saw = partial(judge.saw, cluster.path(kind, "", name))
             stack.enter_context(closing(Watch(cluster, kind, name, saw)))
         fleet.create()
-        groups = [_consumers(stack, cluster, pods, f"staged-{n}") for n in range(_STAGED_SOURCES)]
+        undoing = [number % 2 == 1 for number in range(_STAGED_SOURCES)]
+        groups = [_consumers(stack, cluster, pods, f"staged-{n}", u) for n, u in enumerate(undoing)]
         sources = [
-            StagedSource(g, fleet.writing, random.Random(f"{seed} {g.names}")) for g in groups
+            StagedSource(group, fleet.writing, random.Random(f"{seed} {group.names}"), undoes)
+            for group, undoes in zip(groups, undoing, strict=True)
         ]
         system = System(stack, cluster, [*names, *(g.names[0][0] for g in groups)], gaps, seed)
         if logs:
@@ -91,6 +94,7 @@ def main(
         if not _wait(lambda: all(map(judge.has_seen, fleet.live())), _IDLE_SECONDS):
             raise click.ClickException("the judge's own watch is behind")
 
+        fleet.check_word_at_rest()
         click.echo(
             f"\n{fleet.changes} changes, {workloads} workloads, {seconds:.0f} s, seed {seed}"
         )
@@ -103,6 +107,7 @@ def main(
             "it did not settle": settled and not idle_events,
             "a handler answered 500": not system.broker.counts[500],
             **_report_rolls(judge, fleet.missed()),
+            **_report_word(fleet.word),
             **_report_stages(sources),
             **_report_memory(samples, changes),
         }
@@ -111,10 +116,12 @@ def main(
         sys.exit(f"FAILED: {'; '.join(failures)}")
 
 
-def _consumers(stack: ExitStack, cluster: Cluster, pods: Pods, namespace: str) -> Consumers:
+def _consumers(
+    stack: ExitStack, cluster: Cluster, pods: Pods, namespace: str, undoes: bool
+) -> Consumers:
     names = [(namespace, f"web-{number}") for number in range(_STAGED_CONSUMERS)]
     consumers = Consumers(stack, cluster, pods, names, "ConfigMap")
-    consumers.create(staged.ANNOTATIONS)
+    consumers.create(staged.ANNOTATIONS | (staged.UNDOES if undoes else {}))
     return consumers
 
 
@@ -178,6 +185,14 @@ def _report_rolls(judge: Judge, missed: list[str]) -> dict[str, bool]:
     for name, version, _ in extra[:_MOST_STORIES]:
         click.echo(f"  {name}: {', '.join(judge.story(name, version))}")
     return {"rolls were missed": not missed, "there were extra rolls": not extra}
+
+
+def _report_word(word: WordJudge) -> dict[str, bool]:
+    _show("status", word.said)
+    click.echo(f"untrue words: {len(word.broken)}")
+    for problem in word.broken[:_MOST_STORIES]:
+        click.echo(f"  {problem}")
+    return {"status was not true": not word.broken}
 
 
 def _report_stages(sources: list[StagedSource]) -> dict[str, bool]:

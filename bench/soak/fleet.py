@@ -11,6 +11,7 @@ from functools import partial
 from bench.pods import Pods
 from bench.soak.judge import Judge, clock_time
 from bench.soak.tools import Tools
+from bench.soak.word import WordJudge
 from core.kube.kinds import Json
 from core.model.record import ANNOTATION, read_any
 from core.model.workload import fingerprint
@@ -24,6 +25,7 @@ _KINDS = ("Deployment", "Deployment", "StatefulSet", "DaemonSet")
 STAMPED = "stamped"
 """A label. While a workload has it, a mutating webhook makes every write a rollout."""
 _STAMPED_STEPS = 3
+_ASKED_EVERY = 25
 # After a third, Rollcall would rightly stop restoring the record.
 _MOST_REVERTS = 2
 
@@ -45,6 +47,11 @@ class Pair:
     refused: str = ""
     stamped: str = ""
     stamped_steps: int = 0
+    questions: int = 0
+    """How often `status` is yet to be asked about its last action."""
+
+    def content(self, name: str) -> dict[str, str]:
+        return {source: self.data[source] for source in (name, self.secret)}
 
 
 class Fleet:
@@ -76,6 +83,7 @@ class Fleet:
         """Held during each action. Whoever stops the API server takes it, so no write is unsure."""
         self._cluster, self._judge, self._tools = cluster, judge, Tools(cluster)
         self._pods = pods
+        self.word = WordJudge(cluster, pods)
         self._actions: dict[Callable[[Pair, str], None], int] = {
             self._edit_configmap: 50,
             self._edit_secret: 12,
@@ -137,6 +145,7 @@ class Fleet:
                 self._label(pair, pair.refused, REFUSED, None)
                 pair.refused = ""
             if not all(self._has_all(pair, name) for name in pair.names):
+                self._ask(pair)
                 return False
             if pair.stamped and not (may_edit and pair.stamped_steps):
                 self._label(pair, pair.stamped, STAMPED, None)
@@ -154,10 +163,24 @@ class Fleet:
             self.log.append(f"{clock_time(time.time())} {name} {title}")
             action(pair, name)
             self.done[title] += 1
+            # Asking costs several lists, so only a sample is judged: now, and while it rolls.
+            pair.questions = 3 * (self.done.total() % _ASKED_EVERY == 0)
+            self._ask(pair)
             return True
 
+    def check_word_at_rest(self) -> None:
+        for pair in self.pairs:
+            for name in pair.names:
+                self.word.check(pair.kind, (pair.namespace, name), pair.content(name), True)
+
+    def _ask(self, pair: Pair) -> None:
+        if pair.questions:
+            pair.questions -= 1
+            name = pair.names[pair.questions % 2]
+            self.word.check(pair.kind, (pair.namespace, name), pair.content(name))
+
     def _has_all(self, pair: Pair, name: str) -> bool:
-        content = {source: pair.data[source] for source in (name, pair.secret)}
+        content = pair.content(name)
         return self._pods.all_run((pair.namespace, name), content) and self._judge.is_current(name)
 
     def _edit_configmap(self, pair: Pair, name: str) -> None:

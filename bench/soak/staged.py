@@ -13,12 +13,16 @@ from rollcall.local.kubelet import CRASH
 
 BAKE = 2
 ANNOTATIONS = {"rollcall/stages": "1,50%", "rollcall/bake": f"{BAKE}s"}
+UNDOES = {"rollcall/on-failure": "undo"}
 
 
 class StagedSource:
     """It gets no change until the last has ended, so no later roll can hide a miss."""
 
-    def __init__(self, fleet: Fleet, writing: threading.Lock, chance: random.Random) -> None:
+    def __init__(
+        self, fleet: Fleet, writing: threading.Lock, chance: random.Random, undoes: bool
+    ) -> None:
+        self._bad = self._bad_change_that_is_undone if undoes else self._bad_change
         self.done: Counter[str] = Counter()
         self.broken: list[str] = []
         self.awaited = ""
@@ -33,7 +37,7 @@ class StagedSource:
 
     def _changes(self) -> Iterator[None]:
         while True:
-            yield from self._chance.choice((self._good_change, self._bad_change))()
+            yield from self._chance.choice((self._good_change, self._bad))()
             self.awaited = ""
             yield
 
@@ -44,6 +48,7 @@ class StagedSource:
         self._edit(self._value)
         yield from self._until_at_rest()
         self.done["good change"] += 1
+        self._require(self._live() == self._value, "a good change was taken back")
         self._require(fleet.restarted() == Counter(fleet.names), f"restarts: {fleet.restarted()}")
 
     def _bad_change(self) -> Iterator[None]:
@@ -61,24 +66,40 @@ class StagedSource:
         self.done["restarts of others for a revert"] += len(fleet.restarted().keys() - harmed)
         self._require(len(fleet.harmed()) == 1, f"a bad change harmed {sorted(fleet.harmed())}")
 
+    def _bad_change_that_is_undone(self) -> Iterator[None]:
+        fleet = self._fleet
+        fleet.forget()
+        # With a key of its own, since a content that was undone once is halted at once.
+        self._edit(CRASH, attempt=str(self.done.total()))
+        yield from self._until("a crash", lambda: bool(fleet.harmed()))
+        while self._live() == CRASH:
+            yield from self._pause(1, "an undo")
+        yield from self._until_at_rest()
+        self.done["bad change and its undo"] += 1
+        self._require(len(fleet.harmed()) == 1, f"a bad change harmed {sorted(fleet.harmed())}")
+
+    def _live(self) -> str:
+        with self._writing:
+            return self._fleet.value()
+
     def _until_at_rest(self) -> Iterator[None]:
         fleet, at_rest = self._fleet, {"recorded", record.SUCCEEDED}
         yield from self._until(f"pods with {self._value!r}", lambda: fleet.all_run(self._value))
         yield from self._until("all rolls to end", lambda: fleet.states().keys() <= at_rest)
         yield from self._pause(self._chance.uniform(BAKE, 15))
 
-    def _pause(self, seconds: float) -> Iterator[None]:
+    def _pause(self, seconds: float, what: str = "a pause") -> Iterator[None]:
         end = time.monotonic() + seconds
-        yield from self._until("a pause", lambda: time.monotonic() > end)
+        yield from self._until(what, lambda: time.monotonic() > end)
 
     def _until(self, what: str, is_done: Callable[[], bool]) -> Iterator[None]:
         self.awaited = what
         while not is_done():
             yield
 
-    def _edit(self, value: str) -> None:
+    def _edit(self, value: str, **more: str) -> None:
         with self._writing:
-            self._fleet.edit(value)
+            self._fleet.edit(value, **more)
 
     def _require(self, is_kept: bool, problem: str) -> None:
         if not is_kept:

@@ -99,7 +99,7 @@ def scale(_: Peers) -> None:
             )
             sources = int(exporter.metric("rollcall_sources"))
             work = f"{consumers:,} consumers, {sources:,} small sources"
-            table.alone(work, result, "60 s and 100 MB", adoption <= 60 and peak <= 100)
+            table.alone(work, result, "100 MB", peak <= 100)
             started = time.perf_counter()
             exporter.restart()
             ready = time.perf_counter() - started
@@ -110,7 +110,12 @@ def scale(_: Peers) -> None:
             )
             exporter.kill()
             bare = _bare_adoption(rollcall.arena, names)
-            table.alone("The bare writes of that adoption", f"{bare:.1f} s")
+            table.alone(
+                "The bare writes of that adoption",
+                f"{bare:.1f} s; it took {adoption / bare:.2f} times as long",
+                "1.3 times",
+                adoption <= 1.3 * bare,
+            )
 
 
 def _bare_adoption(arena: Arena, names: list[str]) -> float:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from core.kube import credentials, kinds
-from core.kube.api import JSON, Api, ApiError
+from core.kube.api import JSON, MERGE_PATCH, Api, ApiError
 from core.kube.kinds import Json
 from tests.support import manifests
 from tests.support.cluster import Cluster
@@ -28,10 +28,13 @@ _OPT_IN = manifests.AUTO | {"wave.pusher.com/update-on-config-change": "true"}
 
 
 class Arena:
-    """There is no controller manager: ReplicaSets would only add the same load to all."""
+    """There is no controller manager: ReplicaSets would only add the same load to all.
 
-    def __init__(self, cluster: Cluster, namespace: str = NAMESPACE) -> None:
-        self.cluster, self.namespace = cluster, namespace
+    Each Deployment has two replicas. In its place, `heal` says between two turns that they are up.
+    """
+
+    def __init__(self, cluster: Cluster, namespace: str = NAMESPACE, replicas: int = 2) -> None:
+        self.cluster, self.namespace, self.replicas = cluster, namespace, replicas
         self.api = Api(lambda: credentials.load(str(cluster.kubeconfig)), WRITERS)
         self._values = itertools.count()
         self._seen = threading.Condition()
@@ -39,6 +42,8 @@ class Arena:
         self._rolled_at: dict[str, float] = {}
         self._consumers: set[str] = set()
         self._recorded: set[str] = set()
+        self._unobserved: dict[str, int] = {}
+        """The generation of each Deployment whose status is behind."""
         if not cluster.find("Namespace", namespace):  # applying it again would drop its labels
             cluster.ensure_namespace(namespace)
         page = next(self.api.pages(kinds.DEPLOYMENT, self.namespace))
@@ -64,12 +69,27 @@ class Arena:
 
     def add_workloads(self, uses: dict[str, list[manifests.Use]], annotations: Json) -> None:
         def add(name: str) -> None:
-            found = manifests.workload("Deployment", name, uses=uses[name], annotations=annotations)
+            options = {"uses": uses[name], "annotations": annotations, "replicas": self.replicas}
+            found = manifests.workload("Deployment", name, **options)
             self.api.create(kinds.DEPLOYMENT, self.namespace, found)
 
         in_parallel(add, uses)
         self._consumers.update(uses)
         self._wait(lambda: self._templates.keys() >= uses.keys())
+        self.heal()
+
+    def heal(self) -> None:
+        """Ends every rollout."""
+        counts = ("replicas", "updatedReplicas", "readyReplicas", "availableReplicas")
+
+        def end_rollout(behind: tuple[str, int]) -> None:
+            status = dict.fromkeys(counts, self.replicas) | {"observedGeneration": behind[1]}
+            path = kinds.DEPLOYMENT.path(self.namespace, behind[0]) + "/status"
+            self.api.request("PATCH", path, None, {"status": status}, MERGE_PATCH)
+
+        with self._seen:
+            behind, self._unobserved = self._unobserved, {}
+        in_parallel(end_rollout, behind.items() if self.replicas else ())
 
     def add_pairs(self, count: int) -> list[str]:
         """ConfigMaps, each with a consumer of the same name."""
@@ -143,6 +163,8 @@ class Arena:
             if self._templates.get(name, template) != template:
                 self._rolled_at[name] = now
             self._templates[name] = template
+            if found.status.observed_generation < found.metadata.generation:
+                self._unobserved[name] = found.metadata.generation
             if "rollcall/record" in found.metadata.annotations:
                 self._recorded.add(name)
             self._seen.notify_all()
@@ -152,7 +174,12 @@ class Arena:
 class _Metadata(msgspec.Struct, rename="camel"):
     name: str
     resource_version: str
+    generation: int
     annotations: Json = {}
+
+
+class _Status(msgspec.Struct, rename="camel"):
+    observed_generation: int = 0
 
 
 class _Spec(msgspec.Struct):
@@ -162,6 +189,7 @@ class _Spec(msgspec.Struct):
 class _Deployment(msgspec.Struct):
     metadata: _Metadata
     spec: _Spec
+    status: _Status
 
 
 class _Event(msgspec.Struct):

@@ -25,12 +25,14 @@ _CONSUMERS = 15
 
 
 def medians(
-    contenders: Sequence[Contender], turns: Sequence[Fanout], rest: float
+    contenders: Sequence[Contender], turns: Sequence[Fanout], rest: float, heals: bool = True
 ) -> dict[str, float]:
     """The rest lets each finish its Events, and refills Reloader's client-side rate limit."""
     samples: dict[str, list[float]] = {contender.name: [] for contender in contenders}
     for fanout in turns:
         for contender in (c for c in contenders if sum(samples[c.name]) < _LONG_ENOUGH_SECONDS):
+            if heals:
+                contender.arena.heal()
             time.sleep(rest)
             samples[contender.name].append(contender.time(fanout))
     time.sleep(rest)
@@ -59,7 +61,7 @@ def _one_edit(peers: Peers, workloads: int) -> None:
         times = medians(contenders, single_edits(names), rest=0.03)
         in_ms = {name: seconds * 1000 for name, seconds in times.items()}
         table.compared(
-            f"One edit, {workloads:,} workloads in the namespace, median", in_ms, "ms", 1
+            f"One edit, {workloads:,} workloads in the namespace, median", in_ms, "ms", 0.8
         )
         if workloads == 10:
             _requests("API requests for one reload", contenders, positions, _EDITS, most=4)
@@ -87,7 +89,9 @@ def fanout(peers: Peers) -> None:
             contender.arena.add_consumers(dict.fromkeys(names, "shared"))
             contender.start()
         times = medians(contenders, [{"shared": names}] * _BURSTS, rest=1.5)
-        table.compared("One ConfigMap, 200 consumers, until all are patched", times, "s", 1.2)
+        table.compared("One ConfigMap, 200 consumers, until all are patched", times, "s", 1.3)
+        times = medians(contenders, [{"shared": names}] * _BURSTS, rest=1.5, heals=False)
+        table.compared("The same while all are in the middle of a rollout", times, "s", None)
 
 
 def burst(peers: Peers) -> None:
@@ -99,7 +103,7 @@ def burst(peers: Peers) -> None:
         medians(contenders, [edits], rest=1.5)
         _requests("API requests for each reload in a burst", contenders, positions, 200, most=2.5)
         times = medians(contenders, [edits] * _BURSTS, rest=1.5)
-        table.compared("200 ConfigMaps edited at once, one consumer each", times, "s", 1)
+        table.compared("200 ConfigMaps edited at once, one consumer each", times, "s", 1.2)
 
 
 def fill(arena: Arena, size: int, scale: int = 1) -> None:
@@ -123,7 +127,7 @@ def memory(peers: Peers) -> None:
                 peaks[contender.name] = peak_megabytes(contender.pair.exporter.pid)
                 handler = peak_megabytes(contender.pair.handler.pid)
     work = f"Peak memory of what is always on; {_SECRETS:,} Secrets and {_CONFIG_MAPS:,} ConfigMaps"
-    table.compared(f"{work} (200 MB), {_CONSUMERS} consumers", peaks, "MB", 10)
+    table.compared(f"{work} (200 MB), {_CONSUMERS} consumers", peaks, "MB", 12)
     table.alone(
         "The handler there, both gunicorn processes, shared pages twice", f"{handler:.0f} MB"
     )

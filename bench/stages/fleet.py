@@ -64,12 +64,17 @@ class Fleet:
         seconds_until(lambda: self.all_run("first"), time.time(), "the first pods")
         time.sleep(CLOCK_SLACK + 1)
 
-    def edit(self, value: str) -> float:
+    def edit(self, value: str, **more: str) -> float:
         """Returns when it began. The last namespace goes first, against the order of names."""
-        began, data = time.time(), manifests.source(self.kind, SOURCE, {"key": value})["data"]
+        began = time.time()
+        data = manifests.source(self.kind, SOURCE, {"key": value, **more})["data"]
         for namespace in reversed(self._namespaces):
             self.cluster.patch(self.kind, SOURCE, {"data": data}, namespace)
         return began
+
+    def value(self) -> str:
+        """Of a ConfigMap."""
+        return str(self.cluster.get(self.kind, SOURCE, self._namespaces[0])["data"]["key"])
 
     def forget(self) -> None:
         self.restarts, self._old_crashes = [], {one: self._pods.crashes(one) for one in self.names}

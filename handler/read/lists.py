@@ -8,7 +8,7 @@ from collections.abc import Set
 import msgspec
 
 from core.kube.api import JSON, Api, ApiError, TooLargeError
-from core.kube.kinds import Resource
+from core.kube.kinds import Json, Resource
 
 _FEWEST = 6
 # A request costs the two ends about as much as this many more objects in a list.
@@ -39,19 +39,38 @@ class Lists:
     ) -> dict[str, bytes]:
         """Some, all or none of them. The caller gets the rest one by one, and their errors."""
         which, most = (resource, namespace, accept), len(names) * _LISTED_PER_WANTED
-        noted_at, size = self._sizes.get(which, (-math.inf, 0))
-        is_long = size > most and time.monotonic() - noted_at < _REMEMBER_SECONDS
         found: dict[str, bytes] = {}
-        if len(names) < _FEWEST or is_long:
+        if len(names) < _FEWEST or self._is_long(which, most):
             return found
         with contextlib.suppress(ApiError):
             try:
-                size = self._collect(which, names, found)
+                size: float = self._collect(which, names, found)
             except TooLargeError:
                 size = math.inf
             if size > most:
                 self._remember(which, size)
         return found
+
+    def whole(self, resource: Resource, namespace: str, owners: int) -> list[Json] | None:
+        """All of them, or None where a list for each of that many owners costs less."""
+        which, most = (resource, namespace, JSON), owners * _LISTED_PER_WANTED
+        if owners < _FEWEST or self._is_long(which, most):
+            return None
+        with contextlib.suppress(ApiError):
+            try:
+                page = next(
+                    self._api.pages(resource, namespace, {"limit": str(most)}, JSON, _MOST_BYTES)
+                )
+                if not page.metadata.next_page:
+                    return list(map(msgspec.json.decode, page.items or ()))
+                self._remember(which, most + max(page.metadata.remaining_item_count, 1))
+            except TooLargeError:
+                self._remember(which, math.inf)
+        return None
+
+    def _is_long(self, which: tuple[Resource, str, str], most: int) -> bool:
+        noted_at, size = self._sizes.get(which, (-math.inf, 0))
+        return size > most and time.monotonic() - noted_at < _REMEMBER_SECONDS
 
     def _collect(
         self, which: tuple[Resource, str, str], names: Set[str], found: dict[str, bytes]

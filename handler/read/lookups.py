@@ -22,14 +22,22 @@ from core.pacing.policy import policy_of
 from handler.read import revisions
 from handler.read.compare import compare
 from handler.read.peers import Peers
+from handler.read.pod_index import PodIndex
 from handler.read.reader import Live, Reader
 from handler.read.snapshot import Snapshot
 
 
 class LiveLookups:
     def __init__(
-        self, reader: Reader, live: Live, peers: Peers | None = None, now: float = 0
+        self,
+        reader: Reader,
+        live: Live,
+        peers: Peers | None = None,
+        now: float = 0,
+        shares: bool = False,
     ) -> None:
+        """`shares`: its sources were written before the event, so any list since then will do."""
+        self._shares = shares
         self._reader, self._live, self._now = reader, live, now
         self._stage_peers = peers or Peers()
         self._peers: dict[WorkloadKey, Peer | None] = {}
@@ -61,7 +69,7 @@ class LiveLookups:
             return None
         has_orphans = any(
             pod.created < self._live.created or not _owners(pod.object)
-            for pod in map(pod_model.project, self._selected_pods)
+            for pod in map(pod_model.project, self._list_pods())
             if not pod.deleting and (self._is_own(pod.object) or not _owners(pod.object))
         )
         return found if has_orphans else None
@@ -119,6 +127,12 @@ class LiveLookups:
     @cached_property
     def _selected_pods(self) -> list[Json]:
         workload = self._live.workload
+        is_shared = self._shares and workload.kind in kinds.APPS
+        index = self._reader.shared_list(kinds.PODS, workload, PodIndex) if is_shared else None
+        return index.candidates(workload) if index else self._list_pods()
+
+    def _list_pods(self) -> list[Json]:
+        workload = self._live.workload
         label = workload.kind.pod_label
         query = {"labelSelector": f"{label}={workload.key.name}"} if label else self._selector
         if not query or workload.kind.runs_jobs:
@@ -139,8 +153,13 @@ class LiveLookups:
 
     @cached_property
     def _revisions(self) -> list[Json]:
-        history = self._live.workload.kind.history
-        return self._owned(history, self._selector) if isinstance(history, Resource) else []
+        workload, history = self._live.workload, self._live.workload.kind.history
+        if not isinstance(history, Resource):
+            return []
+        shared = self._reader.shared_list(history, workload, _by_owner) if self._shares else None
+        return (
+            self._owned(history, self._selector) if shared is None else shared.get(workload.uid, [])
+        )
 
     @cached_property
     def _selector(self) -> dict[str, str]:
@@ -157,3 +176,11 @@ class LiveLookups:
 
 def _owners(found: Json) -> set[Any]:
     return {owner.get("uid") for owner in objects_in(found, "metadata", "ownerReferences")}
+
+
+def _by_owner(listed: list[Json]) -> dict[str, list[Json]]:
+    found: dict[str, list[Json]] = {}
+    for one in listed:
+        for uid in _owners(one):
+            found.setdefault(uid, []).append(one)
+    return found

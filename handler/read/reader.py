@@ -104,6 +104,19 @@ class Reader:
         found = self._lists.read(resource, namespace, names, accept) if self._lists else {}
         return {name: msgspec.json.decode(text) for name, text in found.items()}
 
+    def shared_list(
+        self, resource: Resource, owner: Workload, index: Callable[[list[Json]], T]
+    ) -> T | None:
+        """What workloads own, from one list for all in the event. None where that does not pay."""
+        namespace = owner.key.namespace
+        owners = len(self._expected.get((owner.kind, namespace), ()))
+
+        def read() -> T | None:
+            found = self._lists.whole(resource, namespace, owners) if self._lists else None
+            return None if found is None else index(found)
+
+        return self.once(("shared", resource, namespace), read) if owners > 1 else None
+
     def _get(self, resource: Resource, namespace: str, name: str) -> Json | None:
         """The list serves for each object's first read only. A later one wants it as it is now."""
         names = self._expected.get((resource, namespace), set())

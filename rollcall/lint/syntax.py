@@ -17,7 +17,7 @@ from core.kube import kinds
 from core.model.references import Uses
 from core.model.workload import Workload
 from core.pacing import undoing
-from core.pacing.policy import policy_of
+from core.pacing.policy import ACTION, FOR_RELOAD, policy_of
 from rollcall.lint.neighbours import Neighbours, near_misses
 from rollcall.lint.vocabulary import Term
 
@@ -157,7 +157,8 @@ def _own_problems(
     key: str, text: str, term: Term, workload: Workload, settings: Settings
 ) -> list[str]:
     """What the handler would warn of, if this were the workload's only annotation."""
-    alone = replace(workload, annotations={wave.OPT_IN: "true", key: text}, template_annotations={})
+    needed = {wave.OPT_IN: "true"} | ({ACTION: "reload"} if key in FOR_RELOAD else {})
+    alone = replace(workload, annotations=needed | {key: text}, template_annotations={})
     if term.dialect in (wave.NAME, kubepkg.NAME):
         request = DIALECTS[term.dialect](alone, settings)
         return list(request.problems) if request else []

@@ -25,11 +25,11 @@ from core.pacing import namespaces, undone
 from core.pacing.namespaces import Namespace
 from handler.read import keyring
 from handler.read.keyring import Keyring
+from handler.read.pod_index import PodIndex
 from handler.read.reader import Live, Reader
 from handler.read.scope import Scope
 from handler.read.snapshot import Keys
 from rollcall.views.installation import Installation
-from rollcall.views.pods import PodIndex
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -1,11 +1,15 @@
 """Consumers whose pods say what content they started with."""
 
+import re
 import time
 from functools import partial
+
+import yaml
 
 from core.model.pods import CLOCK_SLACK
 from rollcall.local.controlplane import ApiError
 from tests.support import manifests, waiting
+from tests.support.cluster import ROOT
 from tests.support.manifests import AUTO, merged
 from tests.support.namespace import Namespace
 from tests.support.objects import Workload
@@ -35,10 +39,17 @@ class AppNamespace(Namespace):
             wait_for(lambda: app.record)
         return app
 
-    def unseen_app(
-        self, source, kind="Deployment", *, replicas=1, container=None, wait=True, **options
-    ):
-        """A workload that reads the source's key CONTENT. On "crash" it exits.
+    def unseen_app(self, source, kind="Deployment", *, replicas=1, wait=True, **options):
+        """A workload that runs. See `app_manifest`."""
+        app, manifest = self.app_manifest(source, kind, replicas=replicas, **options)
+        self.create(manifest)
+        if wait:
+            # A pod that has yet to start would get the test's next content.
+            wait_for(lambda: sum(one is not None for one in app.running()) == replicas)
+        return app
+
+    def app_manifest(self, source, kind="Deployment", *, replicas=1, container=None, **options):
+        """A handle and a manifest for a workload that reads the key CONTENT. On "crash" it exits.
 
         The kind "Service" is Knative's. `container` gives more fields of its container, which runs
         the script in $BEFORE_SERVING first. `options` are those of `manifests.workload`.
@@ -57,11 +68,20 @@ class AppNamespace(Namespace):
             manifest["metadata"]["labels"]["networking.knative.dev/visibility"] = "cluster-local"
             scale = {"autoscaling.knative.dev/min-scale": str(replicas)}
             template["metadata"] = merged(template["metadata"], {"annotations": scale})
-        app = App(self, f"{manifest['apiVersion']}/{kind}", name)
+        return App(self, f"{manifest['apiVersion']}/{kind}", name), manifest
+
+    def example(self, name):
+        """The manifests of a file in examples/rotation, with this run's images."""
+        text = (ROOT / "examples/rotation" / f"{name}.yaml").read_text()
+        image = getattr(self.cluster.options, f"{name}_image")
+        return list(yaml.safe_load_all(re.sub(r"image: .*", f"image: {image}", text)))
+
+    def started(self, manifest):
+        """Creates a workload, and returns once it is available and Rollcall has seen it."""
+        app = App(self, manifest["kind"], manifest["metadata"]["name"])
         self.create(manifest)
-        if wait:
-            # A pod that has yet to start would get the test's next content.
-            wait_for(lambda: sum(one is not None for one in app.running()) == replicas)
+        wanted = manifest["spec"].get("replicas", 1)
+        wait_for(lambda: app.record and app.get()["status"].get("availableReplicas") == wanted)
         return app
 
     def fill_quota(self):

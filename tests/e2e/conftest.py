@@ -37,6 +37,8 @@ def pytest_addoption(parser):
     group.addoption("--kubeconfig", default=os.environ.get("KUBECONFIG", ""))
     for name in ("context", "image", "app-image", "curl-image", "previous", "previous-image"):
         group.addoption(f"--{name}", default="")
+    for name in ("nginx-image", "redis-image"):
+        group.addoption(f"--{name}", default="")
     group.addoption("--mode", choices=MODES, help="only the tests of that mode")
 
 
@@ -97,7 +99,12 @@ def _release(cluster, mode):
 
 
 def _shared(cluster, mode):
-    allowed = {"allowEviction": True, "allowUndo": True, "knativeServices": cluster.has_knative}
+    allowed = {
+        "allowEviction": True,
+        "allowUndo": True,
+        "allowReload": True,
+        "knativeServices": cluster.has_knative,
+    }
     with _release(cluster, mode) as release:
         yield release.install({"rollcall": allowed})
 

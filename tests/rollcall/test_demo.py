@@ -33,9 +33,10 @@ def test_the_demo_rolls_offers_working_commands_and_cleans_up(tmp_path, request)
     assert re.search(r"(?s)adopted.*dev\.rollcall\.configmap\.updated.*204.*rolled", story)
     assert "STAKATER_GREETING_CONFIGMAP=" in story
     assert "stand-in kubelet's" in story
-    assert re.search(r"(?s)Failed: [^\n]*deployment/api.*exit code 1.*Stage: +1 of 3", story)
-    assert re.search(r"(?s)-crash\s+\+normal.*Done: 5 workloads", story)
-    assert "api 2, billing 0, cart 0, search 0, web 0" in story
+    assert re.search(r"(?s)Failed: [^\n]*deployment/api.*exit code 1.*Undone:", story)
+    assert re.search(r"deployment/api +undo +configmap/settings", story)
+    assert "5 of the 5 pods that served before still do" in story
+
     export, edit, listing, curl, history = map(shlex.split, offered.splitlines()[1:6])
     kubeconfig = Path(export[1].removeprefix("KUBECONFIG="))
 
@@ -55,7 +56,7 @@ def test_the_demo_rolls_offers_working_commands_and_cleans_up(tmp_path, request)
     headers = dict(word.split(": ") for word in curl if word.startswith("ce-"))
     report = urllib3.request("POST", curl[3], headers=headers)
     assert report.status == 200
-    assert "default/deployment/web" in report.data.decode()
+    assert sum(report.json()["counts"].values()) == 1
     wait_for(lambda: len(replica_sets()) == 3)
 
     assert demo.stop() == 0

@@ -33,6 +33,14 @@ def web(annotations=None, kind="Deployment", **options):
     return manifests.workload(kind, "web", annotations=annotations, uses=uses, **options)
 
 
+def reloading(more):
+    annotations, uses = (
+        AUTO | {"rollcall/action": "reload"} | more,
+        [Use("Secret", "tls", "volume")],
+    )
+    return manifests.workload("Deployment", "web", annotations=annotations, uses=uses)
+
+
 def other(kind, annotations, api_version="v1", **fields):
     metadata = {"name": "x", "annotations": annotations}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
@@ -52,7 +60,7 @@ def lint(rollcall):
     [
         (web(AUTO | {"rollcall/reload-command": "x"}), "no-effect", "rollcall/action: reload"),
         (web(AUTO | {"rollcall/action": "reload"}), "no-effect", "only a mounted file"),
-        (web(AUTO | {"rollcall/reload-url": "http://x"}), "invalid-value", ":9090/-/reload"),
+        (reloading({"rollcall/reload-url": "http://x"}), "invalid-value", ":9090/-/reload"),
         (web({f"{R}/atuo": "true"}), "mistyped", f"mean {R}/auto?"),
         (web({"reloader.stackater.com/auto": "true"}), "mistyped", f"mean {R}/auto?"),
         (web({"reloader.stakater.io/auto": "true"}), "mistyped", f"mean {R}/auto?"),
