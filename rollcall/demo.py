@@ -82,9 +82,7 @@ class _Demo:
         _show(f"The exporter watches the cluster and posts to the handler at {self._sink}")
 
     def apply_example(self) -> None:
-        _step(
-            'Now a ConfigMap, and a Deployment with reloader.stakater.com/auto: "true"'
-        )
+        _step('Now a ConfigMap, and a Deployment with reloader.stakater.com/auto: "true"')
         example = resources.files("rollcall").joinpath("demo.yaml").read_text()
         _show(self.cluster.kubectl("apply", "-f", "-", stdin=example))
         self._show_decision("adopted")
