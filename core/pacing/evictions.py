@@ -82,4 +82,8 @@ def _was_broken(roll: Roll, pod: Pod, is_overdue: bool) -> bool:
     if roll.repairs or roll.interrupts:
         return is_dead or pod.was_never_ready or (pod.has_failed and pod.ready_changed <= roll.at)
     # After a roll that succeeded, a pod that has not been Ready yet may only be slow to start.
-    return pod.ready_changed <= roll.noticed and (is_dead or (is_overdue and pod.was_never_ready))
+    # Times are whole seconds, so one that failed a probe just after the change must not count.
+    is_unready_for_long = (
+        is_overdue and pod.was_never_ready and pod.ready_changed + 1 <= roll.noticed
+    )
+    return is_unready_for_long or (is_dead and pod.ready_changed <= roll.noticed)

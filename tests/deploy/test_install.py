@@ -8,6 +8,7 @@ import pytest
 
 from tests.deploy import pods
 from tests.deploy.charts import STANDALONE, Refused, flux_release, layered, template
+from tests.support.certificates import issued
 from tests.support.cluster import ROOT
 from tests.support.manifests import AUTO
 from tests.support.rbac import wait_in_force
@@ -97,6 +98,9 @@ def test_a_standalone_release_reloads_and_serves_what_the_dashboard_and_alerts_r
         )
         assert re.findall(r"(\S+) has no effect", notes) == ["reloader.syncAfterRestart"]
 
+        tls = ns.secret(data=issued(), type="kubernetes.io/tls")
+        ns.deployment(uses=[tls], annotations=AUTO)
+        wait_for(lambda: exporter.metric("rollcall_certificate_expiry_timestamp_seconds"))
         wait_for(lambda: exporter.metric("rollcall_consumer_state", name=web.name))
         # A gauge with nothing to show, as of halted sources, is only declared.
         declared = re.findall(

@@ -234,7 +234,7 @@ def _everyone_may_roll(members, *_):
 BROKEN_RULES = {
     "no stages": ((change, "_turns", _everyone_may_roll, "stages"), f"{THREE}; edit one"),
     "no bake": ((outcomes, "is_baking", lambda _: False, "stages"), f"{THREE}; edit one"),
-    "no turn": ((change, "_turns", lambda *_: ([], []), "stuck"), f"{THREE}; edit one"),
+    "no turn": ((change, "_turns", lambda *_: ([], []), "unnamed"), f"{THREE}; edit one"),
     "no cap": ((Slots, "_in_use", lambda *_: False, "cap"), "cap 1; add a b; edit one"),
     "no count of failures": (
         (Slots, "note_failure", lambda *_: None, "limit"),

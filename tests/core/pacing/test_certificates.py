@@ -93,8 +93,9 @@ def test_people_are_told_and_a_certificate_rolls_once_it_is_valid(ns, launch, pa
 
     secret.edit(issued(since=DAY))
     assert "not valid yet" in wait_for(lambda: web.events(reason="ReloadHeld"))[0]["message"]
-    shown = launch.command("status", "-n", ns).stdout
-    assert ("not valid yet" in shown, "its certificate from secret/" in shown) == (True, True)
+    shown = launch.command("status", "-n", ns)
+    assert "not valid yet" in shown.stdout, shown
+    assert "its certificate from secret/" in shown.stdout
     assert launch.command("wait", f"secret/{secret.name}", "-n", ns, "--timeout=0").returncode == 4
     assert (wait_for(lambda: expiry("true")), web.rolls) == (1, 0)
 
