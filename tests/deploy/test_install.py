@@ -112,7 +112,7 @@ def test_a_standalone_release_reloads_and_serves_what_the_dashboard_and_alerts_r
         for query in queries():
             names = re.findall(r"\b(?:rollcall|reloader)_\w+", query)
             assert names and set(names) <= set(served), query
-            of_the_leader = query.replace(" and on (job, instance) rollcall_leader == 1", "")
+            of_the_leader = query.replace("and on (job, instance) rollcall_leader == 1", "")
             for name in filter(of_the_leader.count, names):
                 assert labels_in(of_the_leader) <= served[name], query
 

@@ -37,7 +37,6 @@ def world(cluster, module_ns, module_launch):
         wait_for(lambda: cluster.find("ConfigMap", "reloader-meta-info", home))
         yield SimpleNamespace(ns=module_ns, home=home, account=account, pair=pair, kubelet=kubelet)
         pair.kill()
-    cluster.delete("ConfigMap", "reloader-meta-info", home)
 
 
 @pytest.fixture

@@ -80,6 +80,9 @@ class Launcher:
     def close(self):
         for program in reversed(self.programs):
             program.kill()
+        # A later test's commands would take it for their own installation's settings.
+        for home in filter(None, (program.publishes_in for program in self.programs)):
+            self.cluster.delete("ConfigMap", "reloader-meta-info", home)
 
     def _environment(self, home):
         return {**self.cluster.environment(), "PYTHONPATH": str(ROOT), "POD_NAMESPACE": home}
@@ -134,6 +137,7 @@ class Launcher:
         program = role(name, [*command, *flags], directory / "log", {**variables, **(env or {})})
         program.port, program.metrics_port, program.scope = port, metrics_port, scope
         program.cluster, program.home = self.cluster, home
+        program.publishes_in = (env or {}).get("RELOADER_NAMESPACE")
         program.account_dir = directory / "account"
         if self._forks and not cold:
             program.spawn = forking.spawn
