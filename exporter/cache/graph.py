@@ -89,14 +89,16 @@ class Graph:
             return entry.adopted in link.late
         return link.matched != (entry.version, state.epoch)
 
-    def put_annotations(self, ref: SourceRef, annotations: Mapping[str, str]) -> None:
-        """Those of `settings_of_source`. Call it before `put_source`."""
-        if (cause := annotations.get(REJECTED_CAUSE)) and self.source(ref).traits is not None:
-            self.undos += cause != self.annotations(ref).get(REJECTED_CAUSE)
+    def put_annotations(self, ref: SourceRef, annotations: Mapping[str, str]) -> bool:
+        """Those of `settings_of_source`, before `put_source`. True for an automatic undo."""
+        cause, exists = annotations.get(REJECTED_CAUSE), self.source(ref).traits is not None
+        is_undo = exists and cause not in (None, self.annotations(ref).get(REJECTED_CAUSE))
+        self.undos += is_undo
         if annotations:
             self._annotations[ref] = annotations
         else:
             self._annotations.pop(ref, None)
+        return is_undo
 
     def owes(self, key: WorkloadKey, ref: SourceRef) -> bool:
         """Whether a follower has yet to be rolled for the source's content."""

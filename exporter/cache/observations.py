@@ -106,6 +106,8 @@ class Link:
     since: Observation
     had_content: bool
     touched_at: float = NEVER
+    is_undone: bool = False
+    """The source's last change was an automatic undo."""
     change: Verb | Literal[""] = ""
     """Evidence, kept until the record shows that it was weighed."""
     late: tuple[str, ...] = ()

@@ -37,6 +37,8 @@ class Write:
     """Called only if its keys are tracked."""
     written_at: float = 0
     """The latest time in its `managedFields`."""
+    is_undo: bool = False
+    """Rollcall has taken a change back with it."""
 
     @property
     def version(self) -> str:
@@ -160,7 +162,7 @@ def _note_change(
 ) -> None:
     """`is_new`: this very write made the source followed."""
     link, verb = consumer.links[ref], difference.verb or "updated"
-    link.same_since, link.only_other_keys = "", False
+    link.same_since, link.only_other_keys, link.is_undone = "", False, write.is_undo
     has_other_content = verb != "deleted" and not difference.is_same
     link.edits = None if write.is_listed or link.edits is None else link.edits + has_other_content
     # A label that makes a source followed is evidence only if its content surely changed too.

@@ -386,4 +386,10 @@ def _back_off(attempts: int) -> float:
 
 
 def _touched_at(consumer: Consumer) -> float:
-    return max((link.touched_at for link in consumer.links.values()), default=NEVER)
+    """An undo has no quiet period.
+
+    Meanwhile a crashing pod could restart on the good content and turn Ready, and its controller
+    would go on to replace the pods that serve.
+    """
+    links = consumer.links.values()
+    return max((link.touched_at for link in links if not link.is_undone), default=NEVER)

@@ -104,6 +104,7 @@ def put(
     """`kept` is None for a deletion. Returns the followers, if its content may have changed."""
     index, settings = queue.index, queue.index.settings
     last_traits = kept.traits if kept else index.source(ref).traits
+    is_undo = index.put_annotations(ref, kept.annotations if kept else {})
     write = Write(
         arrival.seen,
         traits=kept.traits if kept else None,
@@ -113,8 +114,8 @@ def put(
         is_live=arrival.live_since is not None and arrival.live_since <= arrival.seen.at,
         key_prints=kept.key_prints if kept else None,
         written_at=kept.written_at if kept else 0,
+        is_undo=is_undo,
     )
-    index.put_annotations(ref, kept.annotations if kept else {})
     verb = index.put_source(ref, write)
     if verb is None or arrival.is_first or (verb == "updated" and verbs == []):
         return None

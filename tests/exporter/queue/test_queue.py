@@ -37,10 +37,11 @@ class Exporter:
         self.now = START
         self.versions, self._numbers = {}, itertools.count(1)
 
-    def write(self, source, **data):
+    def write(self, source, annotations=None, **data):
         namespace, name = source.split("/")
         version = self.versions[source] = str(next(self._numbers))
         metadata = {"namespace": namespace, "name": name, "resourceVersion": version}
+        metadata["annotations"] = annotations
         text = json.dumps({"metadata": metadata, "data": data}).encode()
         ref, _, kept = sources.read_source("configmap", msgspec.Raw(text), JSON, self.settings)
         arrival = Arrival(Observation(self.now, version), -math.inf)
@@ -194,6 +195,18 @@ def test_the_handler_is_woken_once_when_a_quiet_period_begins():
     exporter.write("shop/config", key="new")
     assert [event.type for event in exporter.send()] == [events.WAKE]
     exporter.write("shop/config", key="newer")
+    assert exporter.send(after=1) == []
+    assert subjects(exporter.send(after=1)) == ["shop/config"]
+
+
+def test_an_undo_has_no_quiet_period_but_the_next_change_has():
+    exporter, marks = Exporter(quiet_period=2), {"rollcall/rejected-cause": "a pod crashed"}
+    exporter.settled("shop/config")
+
+    exporter.write("shop/config", marks, key="good")
+    assert subjects(exporter.send()) == ["shop/config"]
+
+    exporter.write("shop/config", marks, key="corrected")
     assert exporter.send(after=1) == []
     assert subjects(exporter.send(after=1)) == ["shop/config"]
 
