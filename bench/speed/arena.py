@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import itertools
 import json
 import threading
@@ -16,6 +17,7 @@ import msgspec
 from core.kube import credentials, kinds
 from core.kube.api import JSON, MERGE_PATCH, Api, ApiError
 from core.kube.kinds import Json
+from core.model import record
 from tests.support import manifests
 from tests.support.cluster import Cluster
 
@@ -41,7 +43,7 @@ class Arena:
         self._templates: dict[str, bytes] = {}
         self._rolled_at: dict[str, float] = {}
         self._consumers: set[str] = set()
-        self._recorded: set[str] = set()
+        self._records: dict[str, str] = {}
         self._unobserved: dict[str, int] = {}
         """The generation of each Deployment whose status is behind."""
         if not cluster.find("Namespace", namespace):  # applying it again would drop its labels
@@ -119,7 +121,15 @@ class Arena:
         return max(self._rolled_at[name] for name in consumers) - started
 
     def wait_recorded(self) -> None:
-        self._wait(lambda: len(self._recorded) == len(self._consumers), 3 * _PATIENCE)
+        self._wait(lambda: len(self._records) == len(self._consumers), 3 * _PATIENCE)
+
+    def wait_rolls_ended(self, names: Iterable[str]) -> None:
+        def has_ended(name: str) -> bool:
+            written = record.read_any(self._records.get(name))
+            return not (written and written.roll and written.roll.is_open)
+
+        for name in names:
+            self._wait(functools.partial(has_ended, name))
 
     def wait_marked(self, marker: str) -> None:
         """Until every pod template has this text in it."""
@@ -165,8 +175,8 @@ class Arena:
             self._templates[name] = template
             if found.status.observed_generation < found.metadata.generation:
                 self._unobserved[name] = found.metadata.generation
-            if "rollcall/record" in found.metadata.annotations:
-                self._recorded.add(name)
+            if text := found.metadata.annotations.get(record.ANNOTATION):
+                self._records[name] = text
             self._seen.notify_all()
         return found.metadata.resource_version
 

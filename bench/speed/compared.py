@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from bench.speed import table
@@ -32,7 +33,7 @@ def medians(
     for fanout in turns:
         for contender in (c for c in contenders if sum(samples[c.name]) < _LONG_ENOUGH_SECONDS):
             if heals:
-                contender.arena.heal()
+                contender.make_healthy(fanout)
             time.sleep(rest)
             samples[contender.name].append(contender.time(fanout))
     time.sleep(rest)
@@ -57,28 +58,40 @@ def _one_edit(peers: Peers, workloads: int) -> None:
             names = contender.arena.add_pairs(workloads)
             contender.start()
         medians(contenders, single_edits(names)[:10], rest=0.03)
-        positions = _positions(contenders)
         times = medians(contenders, single_edits(names), rest=0.03)
         in_ms = {name: seconds * 1000 for name, seconds in times.items()}
         table.compared(
             f"One edit, {workloads:,} workloads in the namespace, median", in_ms, "ms", 0.8
         )
         if workloads == 10:
-            _requests("API requests for one reload", contenders, positions, _EDITS, most=4)
-
-
-def _positions(contenders: Sequence[Contender]) -> dict[str, int]:
-    return {each.name: each.arena.audit_position() for each in contenders}
+            _requests("API requests for one reload", contenders, single_edits(names)[:10], most=4)
 
 
 def _requests(
-    work: str, contenders: Sequence[Contender], since: dict[str, int], reloads: int, most: float
+    work: str, contenders: Sequence[Contender], turns: Sequence[Fanout], most: float
 ) -> None:
-    counts = {each.name: each.arena.requests_since(since[each.name]) for each in contenders[1:]}
-    each = {name: count.total() / reloads for name, count in counts.items()}
+    """`turns` have no consumer in common. The first contender makes the bare writes."""
+    edits = {source: names for turn in turns for source, names in turn.items()}
+    counts, later = {}, {}
+    for contender in contenders[1:]:
+        arena = contender.arena
+        contender.make_healthy(edits)
+        start = arena.audit_position()
+        for turn in turns:
+            contender.time(turn)
+        time.sleep(1.5)
+        counts[contender.name], rolled = arena.requests_since(start), arena.audit_position()
+        contender.make_healthy(edits)
+        later[contender.name] = arena.requests_since(rolled)
+
+    def listed(count: Counter[str]) -> str:
+        return ", ".join(f"{n / len(edits):.2f} {what}" for what, n in count.most_common())
+
+    each = {name: count.total() / len(edits) for name, count in counts.items()}
     table.compared(work, each, "", None)
-    ours = ", ".join(f"{n / reloads:.2f} {what}" for what, n in counts["Rollcall"].most_common())
-    table.alone("Of which", ours, f"{most:g} or fewer", round(each["Rollcall"], 1) <= most)
+    is_met = round(each["Rollcall"], 1) <= most
+    table.alone("Of which", listed(counts["Rollcall"]), f"{most:g} or fewer", is_met)
+    table.alone("Later, to see and record how the roll ended", listed(later["Rollcall"]))
 
 
 def fanout(peers: Peers) -> None:
@@ -90,7 +103,9 @@ def fanout(peers: Peers) -> None:
             contender.start()
         times = medians(contenders, [{"shared": names}] * _BURSTS, rest=1.5)
         table.compared("One ConfigMap, 200 consumers, until all are patched", times, "s", 1.3)
-        times = medians(contenders, [{"shared": names}] * _BURSTS, rest=1.5, heals=False)
+        # One after the other, since Rollcall goes on looking at rollouts that do not end.
+        for one in contenders:
+            times |= medians([one], [{"shared": names}] * _BURSTS, rest=1.5, heals=False)
         table.compared("The same while all are in the middle of a rollout", times, "s", None)
 
 
@@ -99,9 +114,8 @@ def burst(peers: Peers) -> None:
         for contender in contenders:
             names = contender.arena.add_pairs(200)
             contender.start()
-        edits, positions = {name: [name] for name in names}, _positions(contenders)
-        medians(contenders, [edits], rest=1.5)
-        _requests("API requests for each reload in a burst", contenders, positions, 200, most=2.5)
+        edits = {name: [name] for name in names}
+        _requests("API requests for each reload in a burst", contenders, [edits], most=2.5)
         times = medians(contenders, [edits] * _BURSTS, rest=1.5)
         table.compared("200 ConfigMaps edited at once, one consumer each", times, "s", 1.2)
 

@@ -24,6 +24,8 @@ _FLAGS = {
     RELOADER_2: ("--metrics-addr=127.0.0.1:9091", "--health-addr=127.0.0.1:9092"),
     WAVE: ("--update-rate=1000000", "--update-burst=1000000"),
 }
+# It shortens the wait between two turns, and leaves time for a burst before the first look at pods.
+_SHORTER_REST = "--healthy-period=6s"
 
 
 class Contender(ABC):
@@ -37,6 +39,11 @@ class Contender(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def make_healthy(self, fanout: Fanout) -> None:
+        """Returns once the last rollouts of these consumers are over, and Rollcall has seen that."""
+        self.arena.heal()
+        self.arena.wait_rolls_ended(name for names in fanout.values() for name in names)
 
     def time(self, fanout: Fanout, patience: float = 600) -> float:
         consumers = [name for names in fanout.values() for name in names]
@@ -80,6 +87,7 @@ class Rollcall(Contender):
 
     def start(self, *flags: str, via: str = "") -> None:
         """`via` is the URL of a Broker. With no flag the quiet period is 0."""
+        flags = (_SHORTER_REST, *flags)
         self.handler = handler = self.launcher.handler(None, *flags, in_pod=True)
         exporter = self.launcher.exporter(None, *flags, sink=via or handler, in_pod=True)
         self.pair = Pair(handler, exporter)

@@ -2,8 +2,8 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property
 
+from core.base.lazy import cached_property
 from core.base.selectors import Selector
 from core.kube.kinds import Resource
 

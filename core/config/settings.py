@@ -1,8 +1,8 @@
 """Everything a person can set, as one frozen object. `rollcall.flags` fills it."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
+from core.base.lazy import cached_property
 from core.base.selectors import Selector
 from core.config.rules import WatchRule
 from core.config.stages import Stages

@@ -6,9 +6,9 @@ import hmac
 import json
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
+from core.base.lazy import cached_property
 from core.kube import kinds
 from core.model.sources import Content, Source
 

@@ -12,11 +12,11 @@ look the roll is `failed` by the content's doing, unless the workload was broken
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from core.base.lazy import cached_property
 from core.config.settings import Settings
 from core.kube import kinds
 from core.model import record

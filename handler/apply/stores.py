@@ -12,11 +12,11 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from concurrent import futures
 from concurrent.futures import Future
-from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar
 
 from core.base.errors import RollcallError
+from core.base.lazy import cached_property
 from core.base.logs import fields, log
 from core.config.settings import Settings
 from core.following.source_lists import ignored_keys

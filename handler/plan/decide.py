@@ -8,7 +8,6 @@ from core.config.settings import Settings
 from core.kube.kinds import Json
 from core.model import past, record
 from core.model.record import Pending, Record, Roll
-from core.model.sources import version_of
 from core.pacing import standing
 from core.pacing.holds import Hold
 from core.pacing.needs import Need, need_of
@@ -35,7 +34,7 @@ def decide(
             return Decision("skipped", "the Deployment that holds its pod template does not exist")
         return Decision("released", "it follows nothing any more", writes=True)
     hint = None if settings.dry_run else snapshot.hint
-    if hint and hint.quiet and _has_moved_on(snapshot):
+    if hint and hint.quiet and snapshot.has_moved_on:
         return _MOVED_ON
     asked = Question(snapshot, lookups, settings, round(now, 3), limit)
     problems = snapshot.following.problems + snapshot.policy.problems
@@ -45,12 +44,7 @@ def decide(
     need = need_of(workload, snapshot.policy, compared, asked, settings, asked.now)
     decision = _for_need(asked, need, was_owed=compared.pending is not None)
     # A deploy may have come and gone unseen, and started pods on content that came and went too.
-    if (
-        hint
-        and hint.state != workload.state_id
-        and not decision.restart
-        and _has_moved_on(snapshot)
-    ):
+    if hint and hint.state != workload.state_id and not decision.restart and snapshot.has_moved_on:
         return _MOVED_ON
     new = decision.record or need.record
     ended = _ended(asked.old.roll, need.record.roll, new.roll, asked.now)
@@ -63,14 +57,6 @@ def decide(
         _with_record(asked, decision, new),
         notices=tuple(notices_for(asked, problems, new)),
         ended=ended,
-    )
-
-
-def _has_moved_on(snapshot: Snapshot) -> bool:
-    return any(
-        (seen := snapshot.seen(ref)) and seen.version != version_of(source)
-        for ref, source in snapshot.sources.items()
-        if ref in snapshot.following.follows
     )
 
 

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
+from core.base.lazy import cached_property
 from core.config.settings import Settings
 from core.following.follow import Follow, Roll
 from core.following.markers import Marker

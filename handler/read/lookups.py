@@ -2,9 +2,9 @@
 
 import contextlib
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
+from core.base.lazy import cached_property
 from core.cloudevents.turn_hint import TurnHint
 from core.kube import kinds
 from core.kube.kinds import Json, Resource, dig, objects_in
@@ -29,15 +29,10 @@ from handler.read.snapshot import Snapshot
 
 class LiveLookups:
     def __init__(
-        self,
-        reader: Reader,
-        live: Live,
-        peers: Peers | None = None,
-        now: float = 0,
-        shares: bool = False,
+        self, reader: Reader, live: Live, peers: Peers | None = None, now: float = 0
     ) -> None:
-        """`shares`: its sources were written before the event, so any list since then will do."""
-        self._shares = shares
+        self.shares = False
+        """Its sources were written before the event, so any list since then will do."""
         self._reader, self._live, self._now = reader, live, now
         self._stage_peers = peers or Peers()
         self._peers: dict[WorkloadKey, Peer | None] = {}
@@ -127,7 +122,7 @@ class LiveLookups:
     @cached_property
     def _selected_pods(self) -> list[Json]:
         workload = self._live.workload
-        is_shared = self._shares and workload.kind in kinds.APPS
+        is_shared = self.shares and workload.kind in kinds.APPS
         index = self._reader.shared_list(kinds.PODS, workload, PodIndex) if is_shared else None
         return index.candidates(workload) if index else self._list_pods()
 
@@ -156,7 +151,7 @@ class LiveLookups:
         workload, history = self._live.workload, self._live.workload.kind.history
         if not isinstance(history, Resource):
             return []
-        shared = self._reader.shared_list(history, workload, _by_owner) if self._shares else None
+        shared = self._reader.shared_list(history, workload, _by_owner) if self.shares else None
         return (
             self._owned(history, self._selector) if shared is None else shared.get(workload.uid, [])
         )

@@ -6,11 +6,11 @@ adoption needs.
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Protocol, TypeVar
 
 from msgspec import structs
 
+from core.base.lazy import cached_property
 from core.cloudevents.events import Hint
 from core.config.settings import Settings
 from core.kube import kinds

@@ -12,7 +12,7 @@ from core.model.digests import Key
 from core.model.ownership import Owners
 from core.model.pods import Pod
 from core.model.record import Entry, Record, is_sealed
-from core.model.sources import Source, SourceRef
+from core.model.sources import Source, SourceRef, version_of
 from core.model.workload import Workload, WorkloadKey
 from core.pacing.facts import Turn, Unknown
 from core.pacing.holds import Peer
@@ -62,6 +62,15 @@ class Snapshot:
     def is_sealed(self) -> bool:
         """Whether a handler wrote the record. Whoever may edit the workload can write one too."""
         return any(self.record and is_sealed(self.record, key) for key in self.keys.known)
+
+    @property
+    def has_moved_on(self) -> bool:
+        """Whether a source that it follows has been written since the exporter sent its hint."""
+        return any(
+            (seen := self.seen(ref)) and seen.version != version_of(source)
+            for ref, source in self.sources.items()
+            if ref in self.following.follows
+        )
 
     def label(self, ref: SourceRef) -> str:
         return ref.label(self.workload.key.namespace)

@@ -1,9 +1,9 @@
 """The handler's rarer facts, from a survey. What the caller may not read is unknown."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 from core.base import selectors
+from core.base.lazy import cached_property
 from core.kube.api import ApiError
 from core.kube.kinds import Json, strings_in
 from core.model.pods import Pod

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from core.base.errors import RollcallError
+from core.base.lazy import cached_property
 from core.following.interest import interest_of
 from core.kube import kinds
 from core.kube.kinds import Json, Kind
