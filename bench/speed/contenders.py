@@ -24,7 +24,7 @@ _FLAGS = {
     RELOADER_2: ("--metrics-addr=127.0.0.1:9091", "--health-addr=127.0.0.1:9092"),
     WAVE: ("--update-rate=1000000", "--update-burst=1000000"),
 }
-# It shortens the wait between two turns, and leaves time for a burst before the first look at pods.
+# It shortens the wait between two turns. A burst still ends before any look at its pods.
 _SHORTER_REST = "--healthy-period=6s"
 
 

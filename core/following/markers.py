@@ -1,12 +1,11 @@
 """Markers: what a roll writes in the pod template."""
 
-import copy
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from core.base import values
-from core.kube.kinds import Json, objects_in, strings_in
+from core.kube.kinds import Json, copy_of, objects_in, strings_in
 from core.model.sources import short_hash
 
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
@@ -92,7 +91,7 @@ def marked(
     is_taken: Callable[[Json], bool] = lambda _: False,
 ) -> Json:
     """A copy of the template with the markers. It differs from the original, and is not taken."""
-    result = copy.deepcopy(template)
+    result = copy_of(template)
     for marker in markers:
         marker.write(result)
     # Other tools' hashes can collide, and content can return to what a marker has named before.
@@ -108,7 +107,7 @@ def marked(
 
 def marked_as(template: Json, markers: Sequence[Marker], pod: Json) -> Json:
     """A copy of the template in which these markers are as the pod has them, or absent."""
-    result = copy.deepcopy(template)
+    result = copy_of(template)
     variables = {
         variable.get("name"): variable.get("value")
         for container in objects_in(pod, "spec", "containers")

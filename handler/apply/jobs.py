@@ -10,7 +10,6 @@ until Kubernetes has removed its pods and then it, create `migrate`, and delete 
 """
 
 import contextlib
-import copy
 import time
 from collections.abc import Iterator
 
@@ -20,7 +19,7 @@ from core.base.errors import RollcallError
 from core.base.logs import log
 from core.kube import kinds
 from core.kube.api import FIELD_MANAGER, METADATA, METADATA_LIST, Api, ApiError
-from core.kube.kinds import Json, dig, objects_in, strings_in
+from core.kube.kinds import Json, copy_of, dig, objects_in, strings_in
 from core.model import record
 from core.model.record import Record
 from core.model.sources import SourceRef, short_hash
@@ -201,7 +200,7 @@ def _replacement(job: Json, template: Json, written: Record) -> Json:
     metadata["annotations"] = strings_in(old, "annotations") | {
         record.ANNOTATION: record.write(written)
     }
-    spec = copy.deepcopy(job["spec"] | {"template": template})
+    spec = copy_of(job["spec"] | {"template": template})
     if not spec.get("manualSelector"):
         spec.pop("selector", None)
         for holder in (metadata, spec["template"].setdefault("metadata", {})):

@@ -57,14 +57,14 @@ def with_stores(snapshot: Snapshot, written: Record) -> Record:
 def with_outcome(snapshot: Snapshot, new: Record, now: float) -> Record:
     """The last step before the record is sealed."""
     old = snapshot.record
-    is_doubted = old is not None and not snapshot.is_sealed
     if new.roll:
-        new = replace(new, roll=_roll(snapshot, new.roll, is_doubted))
+        new = replace(new, roll=_roll(snapshot, new.roll))
     if not snapshot.only_pods:
         new = replace(new, sources={label: _entry(snapshot, new, label) for label in new.sources})
     # Sealing a record must not make true what someone else wrote into it.
     may_undo = any(entry.on_failure for entry in new.sources.values())
-    return replace(new, unsealed_at=now) if is_doubted and may_undo and new != old else new
+    is_doubted = may_undo and old is not None and new != old and not snapshot.is_sealed
+    return replace(new, unsealed_at=now) if is_doubted else new
 
 
 def _entry(snapshot: Snapshot, written: Record, label: str) -> Entry:
@@ -74,7 +74,7 @@ def _entry(snapshot: Snapshot, written: Record, label: str) -> Entry:
     return replace(entry, on_failure=on_failure, history=entry.history if on_failure else "")
 
 
-def _roll(snapshot: Snapshot, roll: Roll, is_doubted: bool) -> Roll:
+def _roll(snapshot: Snapshot, roll: Roll) -> Roll:
     old = snapshot.record.roll if snapshot.record else None
     if old is None or old.id != roll.id:
         live = {label: one.content for label, one in snapshot.stored.items() if one.content}
@@ -82,7 +82,7 @@ def _roll(snapshot: Snapshot, roll: Roll, is_doubted: bool) -> Roll:
         tried = {*roll.sources, *(old.contents if old and old.outcome == record.FAILED else ())}
         labels = sorted(tried & live.keys())[:_MOST_CONTENTS]
         return replace(roll, contents={label: live[label] for label in labels})
-    if is_doubted and roll.contents:
+    if roll.contents and not snapshot.is_sealed:
         roll = replace(roll, unsealed=True)
     if (roll.outcome, roll.blame) != (record.FAILED, old.blame):
         return replace(roll, undo="", refusal="")

@@ -1,6 +1,5 @@
 """Stakater Reloader's annotations and markers."""
 
-import copy
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,7 +13,7 @@ from core.following.follow import Follow, Roll
 from core.following.markers import Marker
 from core.following.patterns import NameList
 from core.kube import kinds
-from core.kube.kinds import Json, objects_in
+from core.kube.kinds import Json, copy_of, objects_in
 from core.model import digests
 from core.model.ownership import Owners
 from core.model.references import Uses
@@ -142,7 +141,7 @@ def without_old_variables(
     template: Json, followed: Iterable[SourceRef], home: str, owners: Owners
 ) -> Json:
     """A copy without the variables that Rollcall wrote for sources that it follows no longer."""
-    wanted, result = {variable_name(ref, home) for ref in followed}, copy.deepcopy(template)
+    wanted, result = {variable_name(ref, home) for ref in followed}, copy_of(template)
     for container in objects_in(result, "spec", "containers"):
         for variable in objects_in(container, "env"):
             name = str(variable.get("name"))
