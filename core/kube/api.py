@@ -45,6 +45,8 @@ _SOCKET_OPTIONS = [
 ]
 # Longer waits are left to the caller's back-off, which holds no request open.
 _RETRY_AFTER_BUDGET = 10
+# Nobody reads the warnings of unknown fields, and looking for them slows the API server's writes.
+_WRITE_QUERY = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Ignore"}
 _PAGE = 250
 _CHUNK = 64 * 1024
 
@@ -294,7 +296,7 @@ class Api:
     def _write(
         self, method: str, path: str, body: Any, content_type: str, dry_run: bool = False
     ) -> Json:
-        query = {"fieldManager": FIELD_MANAGER} | ({"dryRun": "All"} if dry_run else {})
+        query = _WRITE_QUERY | ({"dryRun": "All"} if dry_run else {})
         return self._object(self.request(method, path, query, body, content_type))
 
     @staticmethod
