@@ -32,7 +32,7 @@ from handler.read.peers import Peers
 from handler.read.reader import Reader
 from handler.read.scope import Scope
 from handler.reconcile import Reconciler
-from handler.report.reporter import Reporter
+from handler.report.reporter import Reporter, makes_events
 from handler.report.result import Result, failure
 from handler.report.webhook import Webhook
 from handler.targets import Target
@@ -81,9 +81,15 @@ class Processor:
         ):
             self._under_way.wait_for_others(task.namespace)
         report = functools.partial(self._reporter.report, task=task, dry_run=dry_run)
-        for result in (each for each in results if not each.workload):
-            report(result)  # a line in the log, which need not wait for the namespace's threads
-        self._lanes.each(report, ((r.key.namespace, r) for r in results if r.workload), last=True)
+        # Only Events wait for the namespace's threads. Behind a long run of adoptions the answer
+        # would be so late that the exporter posts again.
+        with_events = []
+        for result in results:
+            if makes_events(result):
+                with_events.append((result.key.namespace, result))
+            else:
+                report(result)
+        self._lanes.each(report, with_events, last=True)
         self._reporter.flush()
         return results
 

@@ -24,7 +24,7 @@ _FLAGS = {
     RELOADER_2: ("--metrics-addr=127.0.0.1:9091", "--health-addr=127.0.0.1:9092"),
     WAVE: ("--update-rate=1000000", "--update-burst=1000000"),
 }
-# It shortens the wait between two turns. A burst still ends before any look at its pods.
+# It shortens the wait between two turns. A burst is still over before any look at its pods.
 _SHORTER_REST = "--healthy-period=6s"
 
 
@@ -41,7 +41,7 @@ class Contender(ABC):
     def close(self) -> None: ...
 
     def make_healthy(self, fanout: Fanout) -> None:
-        """Returns once the last rollouts of these consumers are over, and Rollcall has seen that."""
+        """Returns once these consumers have rolled out, and Rollcall has seen that."""
         self.arena.heal()
         self.arena.wait_rolls_ended(name for names in fanout.values() for name in names)
 

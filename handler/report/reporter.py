@@ -152,6 +152,12 @@ class Reporter:
             return True
 
 
+def makes_events(result: Result) -> bool:
+    """Whether its report takes requests to the API server."""
+    workload, decision = result.workload, result.decision
+    return bool(workload and (decision.halted or any(kube_events.events_for(workload, decision))))
+
+
 def _may_be_undone(written: Record | None, label: str) -> bool:
     entry = written.sources.get(label) if written else None
     return entry is not None and entry.on_failure == UNDO and not entry.rejected
