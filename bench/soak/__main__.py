@@ -73,7 +73,7 @@ def main(
         undoing = [number % 2 == 1 for number in range(_STAGED_SOURCES)]
         groups = [_consumers(stack, cluster, pods, f"staged-{n}", u) for n, u in enumerate(undoing)]
         sources = [
-            StagedSource(group, fleet.writing, random.Random(f"{seed} {group.names}"), undoes)
+            StagedSource(group, fleet, random.Random(f"{seed} {group.names}"), undoes)
             for group, undoes in zip(groups, undoing, strict=True)
         ]
         system = System(stack, cluster, [*names, *(g.names[0][0] for g in groups)], gaps, seed)

@@ -124,10 +124,12 @@ class Faults:
             self._revoked.add(self._system.rotate_token(program))
 
     def _delete_the_key(self) -> None:
+        self._fleet.key_lost_at = time.monotonic()
         self._cluster.delete("Secret", KEY_SECRET, HOME)
 
     def _replace_the_key(self) -> None:
         key = manifests.source("Secret", KEY_SECRET, {"key": secrets.token_bytes(32)})
+        self._fleet.key_lost_at = time.monotonic()
         self._cluster.apply(key, HOME)
 
     def _cut(self, seconds: float, rule: Callable[[Call], object]) -> None:

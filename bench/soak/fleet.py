@@ -81,6 +81,7 @@ class Fleet:
         ]
         self.writing = threading.Lock()
         """Held during each action. Whoever stops the API server takes it, so no write is unsure."""
+        self.key_lost_at = float("-inf")
         self._cluster, self._judge, self._tools = cluster, judge, Tools(cluster)
         self._pods = pods
         self.word = WordJudge(cluster, pods)

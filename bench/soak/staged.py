@@ -1,11 +1,12 @@
 """A ConfigMap with stages gets good and bad changes in turn, and its pods say what they did."""
 
 import random
-import threading
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from bench.soak.fleet import Fleet as SoakFleet
 from bench.stages.fleet import Fleet
 from core.model import record
 from core.pacing import holds
@@ -14,21 +15,22 @@ from rollcall.local.kubelet import CRASH
 BAKE = 2
 ANNOTATIONS = {"rollcall/stages": "1,50%", "rollcall/bake": f"{BAKE}s"}
 UNDOES = {"rollcall/on-failure": "undo"}
+# For this long a handler may go on sealing with a key that has been replaced.
+_OLD_KEY_SECONDS = 60
+_BY_KEY = re.compile("not sealed with Rollcall's key|so it is not believed")
 
 
 class StagedSource:
     """It gets no change until the last has ended, so no later roll can hide a miss."""
 
-    def __init__(
-        self, fleet: Fleet, writing: threading.Lock, chance: random.Random, undoes: bool
-    ) -> None:
+    def __init__(self, fleet: Fleet, rest: SoakFleet, chance: random.Random, undoes: bool) -> None:
         self._bad = self._bad_change_that_is_undone if undoes else self._bad_change
         self.done: Counter[str] = Counter()
         self.broken: list[str] = []
         self.awaited = ""
         """Empty between two changes."""
-        self._fleet, self._writing, self._chance = fleet, writing, chance
-        self._value = "first"
+        self._fleet, self._rest, self._chance = fleet, rest, chance
+        self._value, self._good_since = "first", time.monotonic()
         self._steps = self._changes()
 
     def step(self, may_edit: bool = True) -> None:
@@ -72,14 +74,22 @@ class StagedSource:
         # With a key of its own, since a content that was undone once is halted at once.
         self._edit(CRASH, attempt=str(self.done.total()))
         yield from self._until("a crash", lambda: bool(fleet.harmed()))
-        while self._live() == CRASH:
+        refusal = ""
+        while self._live() == CRASH and not (refusal := fleet.refusal()):
             yield from self._pause(1, "an undo")
+        if is_undone := self._live() != CRASH:
+            self._good_since = time.monotonic()
+        else:
+            # The documented limit: nothing that a lost key has sealed is believed.
+            is_excused = self._rest.key_lost_at > self._good_since - _OLD_KEY_SECONDS
+            self._require(is_excused and _BY_KEY.search(refusal) is not None, refusal)
+            self._edit(self._value)
         yield from self._until_at_rest()
-        self.done["bad change and its undo"] += 1
+        self.done["bad change and its undo" if is_undone else "undo refused for a lost key"] += 1
         self._require(len(fleet.harmed()) == 1, f"a bad change harmed {sorted(fleet.harmed())}")
 
     def _live(self) -> str:
-        with self._writing:
+        with self._rest.writing:
             return self._fleet.value()
 
     def _until_at_rest(self) -> Iterator[None]:
@@ -98,8 +108,10 @@ class StagedSource:
             yield
 
     def _edit(self, value: str, **more: str) -> None:
-        with self._writing:
+        with self._rest.writing:
             self._fleet.edit(value, **more)
+        if value != CRASH:
+            self._good_since = time.monotonic()
 
     def _require(self, is_kept: bool, problem: str) -> None:
         if not is_kept:

@@ -102,6 +102,12 @@ class Fleet:
         with self._lock:
             return Counter(_state(self._records.get(name)) for name in self.names)
 
+    def refusal(self) -> str:
+        """Why the change for which a roll has failed was not undone, if a record says so."""
+        with self._lock:
+            rolls = (written.roll for written in self._records.values() if written)
+            return next((roll.refusal for roll in rolls if roll and roll.refusal), "")
+
     def wait_for(self, state: str, count: int, since: float) -> float:
         return seconds_until(lambda: self.states()[state] >= count, since, f"{count} {state}")
 

@@ -74,7 +74,9 @@ def doubt_of(workload: Workload, written: Record) -> str:
         return _doubt(last)
     # Its pods also get a change of another source, which they have not shown to be good.
     is_broken = last.outcome == record.FAILED and last.blame != BY_CLUSTER
-    is_broken = is_broken or pending.doubt == BY_OTHER
+    # A canary that is in trouble must still halt its own change, if this roll fails as well.
+    is_on_trial = last.is_open and is_baking(written)
+    is_broken = is_broken or (pending.doubt == BY_OTHER and not is_on_trial)
     return BY_OTHER if is_broken and last.sources.keys().isdisjoint(pending.sources) else BY_UNKNOWN
 
 

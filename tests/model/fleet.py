@@ -149,6 +149,8 @@ class Fleet(System):
         """An annotation of a workload, a source or the namespace. No value removes it."""
         if key == "stages" and self.live(name):
             self.dropped_stages.pop(name, None)
+        if key == "on-failure":
+            self._undo_judge.note_wish()
         self._patch(name, {"metadata": {"annotations": {f"rollcall/{key}": value and str(value)}}})
 
     def after(self, name, other):

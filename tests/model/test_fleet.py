@@ -171,6 +171,12 @@ STORIES = {
         "abde",
         "",
     ),
+    "a canary that hangs, and is then rolled for another source": (
+        "add b c; set one stages 1,2; run 20; edit one hang; run 70; edit two",
+        "bb",
+        "c:halted",
+    ),
+    "a failed roll that is scaled to zero": ("add d; edit one crash; run 25; scale d 0", "d", ""),
     "malformed stages, beside another staged source": (
         "add c d; set one stages 1; set two stages soon; edit one; edit two",
         "d",

@@ -11,6 +11,10 @@ class UndoJudge:
         self._fleet, self._truth, self._ledger = fleet, truth, ledger
         self._restored = set()
         self._crashed_by_hand = False
+        self._asked_at = 0
+
+    def note_wish(self):
+        self._asked_at = self._fleet.now
 
     def note_crash(self):
         """Nobody can tell such a crash from one that the content causes."""
@@ -35,7 +39,7 @@ class UndoJudge:
         was_deployed = any(account.deployed_at >= live.at - 1 for account in accounts)
         # The design's conditions, and a first failure that had no other cause to go with it.
         is_only_suspect = not any(v.harm for v in (*earlier[-1:], *fleet.versions["two"]))
-        is_alone = fleet.versions["two"][-1].at < self._ledger.staged_at["one"]
+        is_alone = fleet.versions["two"][-1].at < self._asked_at
         if is_new and is_only_suspect and is_alone and not (was_deployed or self._crashed_by_hand):
             for name in filter(self._ledger.has_failed, fleet.names()):
                 roll = self._truth.record(name).roll

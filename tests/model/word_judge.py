@@ -4,6 +4,7 @@ Whenever it says `current`, no pod has other content. At rest, it says so of all
 """
 
 from core.model import pods
+from core.model.record import FAILED
 from core.pacing.state import state_of
 from tests.model.promises import require
 
@@ -25,11 +26,13 @@ class WordJudge:
         truth, written = self._truth, self._truth.record(name)
         other = self._other_contents(name)
         is_owed = written.pending or written.notified or truth.lacks_source(name)
+        # With no pod left, nothing shows that the content which failed would now work.
+        is_unproved = written.roll and written.roll.outcome == FAILED and not truth.pods(name)
         for sees_pods in (True, False):
             said = self._says(name, None, sees_pods)
             if other:
                 require(said.name != "current", f"untrue: {name} is current at rest, but {other}")
-            elif truth.is_healthy(name) and not (is_owed or written.evicting):
+            elif truth.is_healthy(name) and not (is_owed or is_unproved or written.evicting):
                 require(said.name == "current", f"unsaid: {name} is current, and not {said[:2]}")
 
     def _other_contents(self, name):
