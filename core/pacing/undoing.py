@@ -9,7 +9,7 @@ exporter sees a failed roll whose `undo` is empty, and sends another. That one w
 content back to `app`, and then records `undo: undone`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from core.base import values
@@ -123,6 +123,12 @@ def unanswered_failure(written: Record | None) -> Roll | None:
     roll = written.roll if written else None
     is_due = roll and roll.outcome == record.FAILED and roll.contents and not roll.undo
     return roll if is_due else None
+
+
+def may_still_undo(written: Record | None, labels: Container[str]) -> bool:
+    """Whether the content of one of these sources is still on trial, under `on-failure: undo`."""
+    entries = written.sources.items() if written else ()
+    return any(e.is_on_trial and e.on_failure == UNDO for label, e in entries if label in labels)
 
 
 def rejections(written: Record) -> dict[str, Halt]:

@@ -13,7 +13,7 @@ from core.kube.kinds import Json, dig
 from core.model.pods import Pod
 from core.model.record import FAILED, NewerRecordError, Record
 from core.model.workload import REPLACES, WorkloadKey
-from core.pacing import expiry, halts, holds, last_roll, outcomes, standing
+from core.pacing import expiry, halts, holds, last_roll, outcomes, standing, undoing
 from core.pacing.facts import UNKNOWN
 from core.pacing.needs import Need, need_of
 from core.pacing.policy import Policy
@@ -152,6 +152,8 @@ class ConsumerStatus:
         if self.crashing or not workload.progress.is_available:
             cause = self.crashing or outcomes.cause_in(self.pods or ())
             return Verdict("waiting", "unready", cause or workload.progress.detail)
+        if undoing.may_still_undo(self.record, labels):
+            return Verdict("waiting", "baking", "a failure during its bake would undo the change")
         return unverified if doubts else Verdict("done", state.name, state.detail)
 
     def _bad_ending(self, labels: Collection[str]) -> tuple[Collection[str], Verdict] | None:

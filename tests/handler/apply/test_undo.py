@@ -156,11 +156,13 @@ def test_with_no_stages_all_fail_and_it_is_undone_once(ns, kubelet):
     ) == (1, [])
 
 
-def test_a_crash_late_in_the_last_bake_is_undone(ns, kubelet):
+def test_a_crash_late_in_the_last_bake_is_undone(ns, kubelet, module_launch):
     shop = Shop(ns, UNDO | {"rollcall/bake": "1h"})
     shop.apply("leaks")
     wait_for(lambda: shop.app.record.get("roll", {}).get("outcome") == "succeeded")
     shop.wait_running(kubelet, "leaks")
+    early = module_launch.command("wait", f"cm/{shop.config.name}", "-n", ns, "--timeout=0")
+    assert (early.returncode, "would undo the change" in early.stderr) == (4, True)
 
     kubelet.crash(shop.app.pods()[0])
 
