@@ -69,16 +69,10 @@ def parse(text: str) -> str:
     return word
 
 
-def asks_for_undo(
-    ref: SourceRef, own: Mapping[str, str], namespace: Mapping[str, str], settings: Settings
-) -> bool:
-    """`own` and `namespace` are annotations."""
-    return wish_of(ref, own, namespace, settings).on_failure == UNDO
-
-
 def wish_of(
     ref: SourceRef, own: Mapping[str, str], namespace: Mapping[str, str], settings: Settings
 ) -> Wish:
+    """`own` and `namespace` are annotations."""
     if ref.kind != kinds.CONFIGMAP:
         return Wish()
     own_text = own.get(sources.ON_FAILURE, "").strip()
