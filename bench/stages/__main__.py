@@ -13,7 +13,7 @@ from bench.stages.report import Report
 from core.base.errors import RollcallError
 from rollcall.local import binaries
 
-_NAMES = ("reloader", "rollcall", "faults", "copies", "cost")
+_NAMES = ("reloader", "rollcall", "faults", "copies", "cost", "own-sources")
 _BINARY = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 
 
@@ -30,6 +30,7 @@ def main(names: tuple[str, ...], consumers: int, peer: Path | None) -> None:
         "faults": lambda: harm.with_rollcall(report, consumers, with_faults=True),
         "copies": lambda: copies.copied_secret(report, consumers),
         "cost": lambda: cost.growth(report, consumers),
+        "own-sources": lambda: cost.own_sources(report),
     }
     if "reloader" in names and not peer:
         raise click.UsageError("reloader needs --peer")

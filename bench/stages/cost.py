@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bench.pods import Pods
 from bench.speed.arena import NAMESPACE, Arena
-from bench.speed.contenders import cpu_seconds
+from bench.speed.contenders import cpu_seconds, rollcall_alone
 from bench.stages.fleet import Fleet
 from bench.stages.harm import SIZES
 from bench.stages.report import Report
@@ -17,6 +17,7 @@ from core.model.sources import STAGES
 from rollcall.local.controlplane import ApiError
 from tests.support.cluster import Cluster
 from tests.support.launcher import Launcher
+from tests.support.programs import Pair
 from tests.support.watching import Watch
 
 _FACTOR = 10
@@ -34,10 +35,46 @@ def growth(report: Report, consumers: int) -> None:
     few, many = (_costs(count) for count in (consumers, consumers * _FACTOR))
     report.heading(f"For each consumer, of {consumers} and of {consumers * _FACTOR}")
     for change in few:
-        titles = ("API requests", "handler CPU, ms", "exporter CPU, ms")
-        for title, small, large in zip(titles, few[change], many[change], strict=True):
-            result, is_met = f"{small:.1f} and {large:.1f}", large <= small * _MOST_GROWTH
-            report.row(f"{change}: {title}", result, f"at most {_MOST_GROWTH}x", is_met)
+        _compare(report, change, few[change], many[change])
+
+
+def own_sources(report: Report) -> None:
+    few, many = (_cost_with_own_sources(count) for count in (15, 15 * _FACTOR))
+    report.heading(
+        f"For each workload with a staged ConfigMap of its own, of 15 and of {15 * _FACTOR}"
+    )
+    _compare(report, "All edited", few, many)
+
+
+def _compare(report: Report, change: str, few: _Cost, many: _Cost) -> None:
+    titles = ("API requests", "handler CPU, ms", "exporter CPU, ms")
+    for title, small, large in zip(titles, few, many, strict=True):
+        result, is_met = f"{small:.1f} and {large:.1f}", large <= small * _MOST_GROWTH
+        report.row(f"{change}: {title}", result, f"at most {_MOST_GROWTH}x", is_met)
+
+
+def _cost_with_own_sources(count: int) -> _Cost:
+    with rollcall_alone() as rollcall:
+        arena = rollcall.arena
+        edits = {name: [name] for name in arena.add_pairs(count)}
+        rollcall.start(f"--stages={SIZES}")
+
+        def change() -> None:
+            rollcall.time(edits)
+            rollcall.make_healthy(edits)
+
+        return _cost_of(change, arena, rollcall.pair, count)
+
+
+def _cost_of(change: Callable[[], None], arena: Arena, pair: Pair, count: int) -> _Cost:
+    def totals() -> list[float]:
+        return [1000 * cpu_seconds(each.pid) for each in (pair.handler, pair.exporter)]
+
+    position, before = arena.audit_position(), totals()
+    change()
+    spent = [now - then for now, then in zip(totals(), before, strict=True)]
+    requests = arena.requests_since(position).total()
+    return _Cost(*(each / count for each in (requests, *spent)))
 
 
 def _costs(count: int) -> dict[str, _Cost]:
@@ -56,16 +93,12 @@ def _costs(count: int) -> dict[str, _Cost]:
         fleet.wait_at_rest()
         controller.wait_idle()
 
-        def totals() -> list[float]:
-            return [1000 * cpu_seconds(each.pid) for each in (pair.handler, pair.exporter)]
-
         def cost_of(value: str, wait: Callable[[float], object]) -> _Cost:
-            position, before = arena.audit_position(), totals()
-            wait(fleet.edit(value))
-            controller.wait_idle()
-            spent = [now - then for now, then in zip(totals(), before, strict=True)]
-            requests = arena.requests_since(position).total()
-            return _Cost(*(each / count for each in (requests, *spent)))
+            def change() -> None:
+                wait(fleet.edit(value))
+                controller.wait_idle()
+
+            return _cost_of(change, arena, pair, count)
 
         good = cost_of("good", lambda began: fleet.wait_for(record.SUCCEEDED, count, began))
         controller.fails = True
