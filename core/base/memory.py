@@ -1,7 +1,6 @@
 """Keeps the programs small."""
 
 import functools
-import gc
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
@@ -10,7 +9,6 @@ V = TypeVar("V", bound=Hashable)
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 _LARGE_BLOCK = 256 * 1024
-_OBJECTS_PER_COLLECTION = 10_000
 
 
 def tune_malloc() -> None:
@@ -23,11 +21,6 @@ def tune_malloc() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK)
         mallopt(_M_ARENA_MAX, 1)
-
-
-def collect_less_often() -> None:
-    """A list of workloads makes many objects and no cycles, so most collections find nothing."""
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
 
 def shared(value: V) -> V:

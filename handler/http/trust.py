@@ -17,7 +17,6 @@ from core.model.digests import Key
 # This compares the clocks of two nodes. If they disagree, it costs one request and some detail in
 # the exporter's log, and changes no decision.
 _NEW_SECONDS = 10
-_MOST_REMEMBERED = 10_000
 
 
 class Trust(enum.IntEnum):
@@ -33,20 +32,22 @@ class Verifier:
     def __init__(self, key_with_id: Callable[[str], Key | None]) -> None:
         self._key_with_id = key_with_id
         self._lock = threading.Lock()
-        self._received: OrderedDict[str, None] = OrderedDict()
+        self._received: OrderedDict[str, int] = OrderedDict()
+        """When each was signed, for as long as a copy of it could count as new."""
 
     def trust_in(self, event: Signed, extension: str) -> Trust:
         signature = Signature.parse(extension)
         key = self._key_with_id(signature.key_id) if signature else None
         if not (signature and key and signature.is_good(event, key)):
             return Trust.NONE
-        is_new = abs(time.time() - signature.signed_at) <= _NEW_SECONDS
-        return Trust.SENDER if is_new and self._is_first(signature) else Trust.AUTHOR
+        now = time.time()
+        is_new = abs(now - signature.signed_at) <= _NEW_SECONDS
+        return Trust.SENDER if is_new and self._is_first(signature, now) else Trust.AUTHOR
 
-    def _is_first(self, signature: Signature) -> bool:
+    def _is_first(self, signature: Signature, now: float) -> bool:
         with self._lock:
             is_first = signature.mac not in self._received
-            self._received[signature.mac] = None
-            if len(self._received) > _MOST_REMEMBERED:
+            self._received[signature.mac] = signature.signed_at
+            while next(iter(self._received.values())) < now - 2 * _NEW_SECONDS:
                 self._received.popitem(last=False)
             return is_first
