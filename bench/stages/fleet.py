@@ -102,6 +102,13 @@ class Fleet:
         with self._lock:
             return Counter(_state(self._records.get(name)) for name in self.names)
 
+    def is_observed(self) -> bool:
+        with self._lock:
+            return all(
+                one["status"].get("observedGeneration") == one["metadata"]["generation"]
+                for one in self._live.values()
+            )
+
     def refusal(self) -> str:
         """Why the change for which a roll has failed was not undone, if a record says so."""
         with self._lock:

@@ -105,6 +105,8 @@ class _Run:
         is_named = all(name in said for _, name in fleet.harmed()) and "exit code 1" in said
         report.exactly("It names the workload and the cause", is_named, True)
         fleet.wait_for("halted", self._others, began)
+        # A new exporter has the pods of each workload looked at whose status was behind.
+        seconds_until(fleet.is_observed, time.time(), "the controller manager to catch up")
         self._exporter.settled()
         sent = self._events_sent()
         time.sleep(_IDLE_SECONDS)
