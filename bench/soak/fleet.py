@@ -13,7 +13,7 @@ from bench.soak.judge import Judge, clock_time
 from bench.soak.tools import Tools
 from bench.soak.word import WordJudge
 from core.kube.kinds import Json
-from core.model.record import ANNOTATION, read_any
+from core.model.record import ANNOTATION, REVERTED, Record, Roll, read_any
 from core.model.workload import fingerprint
 from tests.support import manifests
 from tests.support.admission import REFUSED
@@ -28,6 +28,7 @@ _STAMPED_STEPS = 3
 _ASKED_EVERY = 25
 # After a third, Rollcall would rightly stop restoring the record.
 _MOST_REVERTS = 2
+_MOST_LOOPS = 2
 
 
 @dataclass
@@ -121,13 +122,7 @@ class Fleet:
         return all(ANNOTATION in found["metadata"]["annotations"] for found in self.live())
 
     def has_open_rolls(self) -> bool:
-        """Each is owed an event when it ends, unless the webhook changed its template."""
-        for found in self.live():
-            written = read_any(found["metadata"]["annotations"].get(ANNOTATION))
-            roll = written.roll if written else None
-            if roll and roll.is_open and roll.template == fingerprint(found["spec"]["template"]):
-                return True
-        return False
+        return any(map(_open_roll, self.live()))
 
     def live(self) -> list[Json]:
         places = {(pair.kind, pair.namespace) for pair in self.pairs}
@@ -147,6 +142,7 @@ class Fleet:
                 pair.refused = ""
             if not all(self._has_all(pair, name) for name in pair.names):
                 self._ask(pair)
+                self._deploy_if_left_stale(pair)
                 return False
             if pair.stamped and not (may_edit and pair.stamped_steps):
                 self._label(pair, pair.stamped, STAMPED, None)
@@ -158,6 +154,8 @@ class Fleet:
                 if ANNOTATION not in self._get(pair, name)["metadata"]["annotations"]:
                     return False
                 pair.awaits_record = ""
+            if any(_is_near_a_loop(self._get(pair, name)) for name in pair.names):
+                return False
             pair.stamped_steps = max(pair.stamped_steps - 1, 0)
             (action,) = pair.chance.choices(list(self._actions), list(self._actions.values()))
             name, title = pair.chance.choice(pair.names), action.__name__[1:].replace("_", " ")
@@ -179,6 +177,14 @@ class Fleet:
             pair.questions -= 1
             name = pair.names[pair.questions % 2]
             self.word.check(pair.kind, (pair.namespace, name), pair.content(name))
+
+    def _deploy_if_left_stale(self, pair: Pair) -> None:
+        """An undo that overtakes a rollout keeps the old pod. Rollcall must only say so."""
+        if name := pair.awaits_record:
+            pair.rests_until = time.monotonic() + 1
+            if (written := _record_of(self._get(pair, name))) and written.stale == REVERTED:
+                self._deploy(pair, name)
+                self.done["deploy after a warning of stale pods"] += 1
 
     def _has_all(self, pair: Pair, name: str) -> bool:
         content = pair.content(name)
@@ -309,3 +315,24 @@ class Fleet:
         kind = "Secret" if name == pair.secret else "ConfigMap"
         source: Json = manifests.source(kind, name, {"key": pair.data[name]})
         return source
+
+
+def _record_of(found: Json) -> Record | None:
+    return read_any(found["metadata"]["annotations"].get(ANNOTATION))
+
+
+def _open_roll(found: Json) -> Roll | None:
+    """It is owed an event when it ends, unless the webhook changed its template."""
+    roll = written.roll if (written := _record_of(found)) else None
+    is_open = roll and roll.is_open and roll.template == fingerprint(found["spec"]["template"])
+    return roll if is_open else None
+
+
+def _is_near_a_loop(found: Json) -> bool:
+    """An edit during each of four rolls looks like a pod that writes its own source."""
+    roll = _open_roll(found)
+    return (
+        roll is not None
+        and roll.loops >= _MOST_LOOPS
+        and STAMPED not in found["metadata"].get("labels", ())
+    )

@@ -229,7 +229,10 @@ def _just_noticed(case: _Case, written: Record, pending: Pending) -> Pending:
     if roll and loops.may_be_own_doing(roll, pending):
         if (pods := case.facts.pods()) is UNKNOWN:
             return pending
-        count = loops.count(roll, pending, pods_of_roll(case.workload, written, pods))
+        new = pods_of_roll(workload, written, pods)
+        # The record may call a roll open long after its end, if it could not be written since.
+        if not (progress.healthy and case.is_past(case.healthy_at(roll.at, new))):
+            count = loops.count(roll, pending, new)
     pending = replace(pending, loops=count)
     is_ailing = not progress.is_available or (progress.is_observed and not progress.healthy)
     if pending.since == case.now and is_ailing and (pods := case.facts.pods()) is not UNKNOWN:

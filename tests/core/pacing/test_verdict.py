@@ -499,6 +499,13 @@ def test_when_changes_during_rolls_are_taken_for_a_loop(written, seconds):
     assert not loops.loop_hold(written.pending, AT + 5 + seconds)
 
 
+def test_a_roll_that_is_open_only_in_its_record_is_no_part_of_a_loop():
+    subject = workload(DONE)
+    written = owing(rolled(subject, loops=3), 100)
+
+    assert judge(subject, written, 100, [FIRST]).record.pending.loops == 0
+
+
 @pytest.mark.parametrize(
     ("found", "fields", "is_held"),
     [
