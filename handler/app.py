@@ -48,7 +48,7 @@ def create_app(settings: Settings, api: Api, threads: int = 16, is_private: bool
     bodies, turns = Bodies(), Turns(threads, per_namespace=math.ceil(threads / 2))
     processor = app.extensions["processor"] = Processor(api, settings)
     gate = Gate(api, settings) if settings.audience else None
-    verifier = Verifier(processor.keyring.for_signature)
+    verifier = Verifier(processor.keyring.for_signature, settings.dry_run)
     trust_in = (lambda *_: Trust.SENDER) if gate else verifier.trust_in
     metrics = _LazyMetrics()
 

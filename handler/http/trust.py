@@ -29,8 +29,11 @@ class Trust(enum.IntEnum):
 
 
 class Verifier:
-    def __init__(self, key_with_id: Callable[[str], Key | None]) -> None:
+    def __init__(self, key_with_id: Callable[[str], Key | None], is_shadow: bool = False) -> None:
         self._key_with_id = key_with_id
+        # A shadow run makes no key and no record, so only hints tell it what has changed. It writes
+        # nothing, so a false one can cause no more than a line in its log.
+        self._unsigned = Trust.AUTHOR if is_shadow else Trust.NONE
         self._lock = threading.Lock()
         self._received: OrderedDict[str, int] = OrderedDict()
         """When each was signed, for as long as a copy of it could count as new."""
@@ -39,7 +42,7 @@ class Verifier:
         signature = Signature.parse(extension)
         key = self._key_with_id(signature.key_id) if signature else None
         if not (signature and key and signature.is_good(event, key)):
-            return Trust.NONE
+            return self._unsigned
         now = time.time()
         is_new = abs(now - signature.signed_at) <= _NEW_SECONDS
         return Trust.SENDER if is_new and self._is_first(signature, now) else Trust.AUTHOR

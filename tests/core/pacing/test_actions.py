@@ -153,7 +153,7 @@ def test_evict_without_its_permission_is_reported_and_can_become_a_roll(
 
 
 def test_a_shadow_run_logs_each_roll_once_and_writes_nothing(ns, launch):
-    secret = ns.secret()
+    secret = ns.secret(labels={"from": "helm"})  # so its managedFields do not prove an edit
     web = ns.deployment(uses=[secret], annotations=AUTO)
     pair = launch.pair(ns, "--dry-run", "--log-format=json", home=ns, in_pod=True)
     wait_for(lambda: pair.handler.logged(action="adopted", workload=web.subject))
@@ -163,9 +163,10 @@ def test_a_shadow_run_logs_each_roll_once_and_writes_nothing(ns, launch):
         web.deploy()  # as the Reloader beside it would
         wait_for(lambda n=count: len(pair.handler.logged(action="rolled")) >= n)
         pair.settled()
-    pair.handler.announce(secret)
 
     said = [line["msg"] for line in pair.handler.logged(workload=web.subject)]
     assert said == [f"dry run: would have {done}" for done in ("adopted", "rolled", "rolled")]
+    pair.handler.announce(secret)
+    assert len(pair.handler.logged(action="rolled")) == 2
     assert (web.record, web.rolls, web.events(reason="Reloaded")) == (None, 2, [])
     assert [found["metadata"]["name"] for found in ns.list("Secret")] == [secret.name]
