@@ -33,17 +33,22 @@ _READ_SECONDS = 2
 class SigningKey:
     """The exporter's copy of the key. It is read only around events, so idling costs nothing."""
 
-    def __init__(self, api: Api, on_change: Callable[[Key | None], None]) -> None:
+    def __init__(self, api: Api, on_change: Callable[[bool], None]) -> None:
+        """`on_change` is told whether the Secret now holds a key."""
         self._api, self._on_change = api.hurried(_READ_SECONDS), on_change
         self._namespace = api.own_namespace
         self._lock = threading.Lock()
         self._key: Key | None = None
+        self.is_stored = False
         self._read_at = -math.inf
         self._problem = ""
 
     def get(self, max_age: float) -> Key | None:
-        """An absent Secret is looked for at every call. An error keeps the old key."""
-        oldest = time.monotonic() - (max_age if self._key or self._problem else 0)
+        """An absent Secret is looked for at every call.
+
+        After an error or a deletion this is the last key, which a running handler still accepts.
+        """
+        oldest = time.monotonic() - (max_age if self.is_stored or self._problem else 0)
         with self._lock:
             if self._read_at < oldest:
                 self._read()
@@ -60,9 +65,9 @@ class SigningKey:
             self._problem = str(error)
             return
         self._problem = ""
-        if key != self._key:
-            self._key = key
-            self._on_change(key)
+        if key != (self._key if self.is_stored else None):
+            self._key, self.is_stored = key or self._key, key is not None
+            self._on_change(self.is_stored)
 
 
 class Sender:
@@ -73,7 +78,7 @@ class Sender:
 
     def prepare(self) -> None:
         """Tells the queue, before it makes the first event, whether events will be signed."""
-        self._note_key(self._key.get(_KEY_SECONDS))
+        self._note_key(self._key.get(_KEY_SECONDS) is not None)
 
     def run(self) -> None:
         """Several threads run this, until the queue is closed."""
@@ -99,7 +104,7 @@ class Sender:
             answer = answer._replace(status=0)
         self.delivery.note(answer)
         shared.answered(announcement, answer)
-        if key is None:
+        if not self._key.is_stored:
             self._key.get(_KEY_SECONDS)
 
     def _refuses_everything(self, event: Event, answer: Answer) -> bool:
@@ -112,6 +117,6 @@ class Sender:
             return False
         return not self._sink.send(Event(events.WAKE, event.subject.partition("/")[0])).accepted
 
-    def _note_key(self, key: Key | None) -> None:
+    def _note_key(self, is_signed: bool) -> None:
         with self._shared.updating() as queue:
-            queue.note_key(is_signed=key is not None)
+            queue.note_key(is_signed)

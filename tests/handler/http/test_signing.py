@@ -14,6 +14,7 @@ from exporter.queue.workqueue import Announcement
 from exporter.sender import Sender
 from tests.faults.common import consumer, recorded, wait_noted
 from tests.handler.http.events import STRUCTURED
+from tests.support.objects import Source
 from tests.support.waiting import wait_for
 
 
@@ -61,6 +62,28 @@ def test_a_new_installation_signs_once_there_is_a_key_and_a_broker_breaks_no_sig
     receiver.answer = rewritten_for(handler)
     wait_noted(web, config)
     assert [workload.rolls for _, workload in pairs] == [1] + [0] * 9
+
+
+def test_a_deleted_key_costs_no_roll_for_a_change_that_a_deploy_carries(
+    ns, make_ns, launch, receiver
+):
+    (config, web), home = consumer(ns), make_ns()
+    handler = launch.handler(ns, home=home, in_pod=True)
+    receiver.answer = rewritten_for(handler)
+    exporter = launch.exporter(ns, sink=receiver, home=home, in_pod=True)
+    recorded(web)
+    exporter.settled()
+    receiver.answer, sent = 202, len(receiver.requests)
+
+    Source(home, "Secret", "rollcall-key").delete()
+    config.edit()
+    wait_for(lambda: len(receiver.requests) > sent + 1, "a repeat, for which the key is read again")
+    web.deploy()
+    wait_for(lambda: b'"carried":true' in receiver.requests[-1].body)
+    receiver.answer = rewritten_for(handler)
+
+    wait_noted(web, config)
+    assert web.rolls == 1  # The deploy itself.
 
 
 def test_an_exporter_that_does_not_sign_still_has_each_change_rolled_once(ns, launch, receiver):
