@@ -44,6 +44,7 @@ class Contender(ABC):
         """Returns once these consumers have rolled out, and Rollcall has seen that."""
         self.arena.heal()
         self.arena.wait_rolls_ended(name for names in fanout.values() for name in names)
+        self.arena.heal()  # The record of the ending is a new generation, which a controller sees.
 
     def time(self, fanout: Fanout, patience: float = 600) -> float:
         consumers = [name for names in fanout.values() for name in names]
