@@ -70,14 +70,15 @@ class Reconciler:
                 reason = "the workload has changed since; the exporter will say what is left"
                 return Result.plain(workload.key, "superseded", reason)
             hint = None
-        lookups = LiveLookups(reader, live, self.peers, time.time())
+        past = LiveLookups(reader, live)
         # The exporter may not have seen the last record before another writer reverted it.
         is_reverted = live.has_foreign_record or (hint and hint.baseline)
-        copies = lookups.earlier_records() if is_reverted else []
+        copies = past.earlier_records() if is_reverted else []
         snapshot = reader.snapshot(
-            live, hint, None if hint else self.updated, copies, lookups.inherited_record()
+            live, hint, None if hint else self.updated, copies, past.inherited_record()
         )
-        lookups.shares = hint is not None and not snapshot.has_moved_on
+        shares = hint is not None and not snapshot.has_moved_on
+        lookups = LiveLookups(reader, live, self.peers, time.time(), shares=shares)
         if self.undoer and not self.dry_run:
             snapshot = self.undoer.before_decision(reader, snapshot)
         try:

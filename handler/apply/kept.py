@@ -28,7 +28,7 @@ ATTEMPTS = 4
 class News(NamedTuple):
     """Something to tell people about a ConfigMap."""
 
-    reason: Literal["ChangeUndone", "ChangeNotUndone", "ContentNotKept"]
+    reason: Literal["ChangeUndone", "ChangeNotUndone", "ContentNotKept", "InvalidAnnotation"]
     source: SourceRef
     uid: str
     halt: Halt | None = None

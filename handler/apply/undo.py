@@ -73,6 +73,9 @@ class Undoer:
         entry = snapshot.record.sources.get(snapshot.label(source.ref)) if snapshot.record else None
         if not (wish.on_failure or (entry and entry.on_failure)):
             return None
+        is_noted = entry and (entry.version, entry.on_failure) == (source.version, wish.on_failure)
+        if wish.malformed and not is_noted:
+            self.tell(News("InvalidAnnotation", source.ref, source.uid, detail=wish.malformed))
         unread = snapshot.unread.get(source.ref)
         content = history.id_of(unread.digest) if unread else undone.content_id(source)
         if entry and (entry.version, entry.history) == (source.version, undoing.STORED):

@@ -29,10 +29,16 @@ from handler.read.snapshot import Snapshot
 
 class LiveLookups:
     def __init__(
-        self, reader: Reader, live: Live, peers: Peers | None = None, now: float = 0
+        self,
+        reader: Reader,
+        live: Live,
+        peers: Peers | None = None,
+        now: float = 0,
+        *,
+        shares: bool = False,
     ) -> None:
-        self.shares = False
-        """Its sources were written before the event, so any list since then will do."""
+        """`shares`: its sources were written before the event, so any list since then will do."""
+        self._shares = shares
         self._reader, self._live, self._now = reader, live, now
         self._stage_peers = peers or Peers()
         self._peers: dict[WorkloadKey, Peer | None] = {}
@@ -122,7 +128,7 @@ class LiveLookups:
     @cached_property
     def _selected_pods(self) -> list[Json]:
         workload = self._live.workload
-        is_shared = self.shares and workload.kind in kinds.APPS
+        is_shared = self._shares and workload.kind in kinds.APPS
         index = self._reader.shared_list(kinds.PODS, workload, PodIndex) if is_shared else None
         return index.candidates(workload) if index else self._list_pods()
 
@@ -151,7 +157,7 @@ class LiveLookups:
         workload, history = self._live.workload, self._live.workload.kind.history
         if not isinstance(history, Resource):
             return []
-        shared = self._reader.shared_list(history, workload, _by_owner) if self.shares else None
+        shared = self._reader.shared_list(history, workload, _by_owner) if self._shares else None
         return (
             self._owned(history, self._selector) if shared is None else shared.get(workload.uid, [])
         )

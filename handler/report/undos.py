@@ -10,6 +10,8 @@ RESULT_TYPES = {"ChangeUndone": "undone", "ChangeNotUndone": "undo-refused"}
 def message(news: News) -> str:
     ref, halt = news.source, news.halt
     name, where = f"{ref.kind}/{ref.name}", f"{ref.kind}/{ref.name} -n {ref.namespace}"
+    if news.reason == "InvalidAnnotation":
+        return f"No change of {name} in {ref.namespace} will be undone, since {news.detail}"
     if halt is None:
         return (
             f"A content of {name} in {ref.namespace} is not kept, so no undo can go back to it: "

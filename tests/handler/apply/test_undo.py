@@ -247,6 +247,14 @@ def test_it_is_not_undone_for_a_roll_that_was_also_for_a_secret(ns):
     assert f"also for secret/{secret.name}" in shop.wait_refused("fine")
 
 
+def test_a_mistyped_wish_gives_a_warning_before_anything_fails(ns):
+    shop = Shop(ns, {"rollcall/on-failure": "rollback"})
+
+    (event,) = wait_for(lambda: shop.config.events(type="Warning", reason="InvalidAnnotation"))
+
+    assert "rollcall/on-failure is malformed: 'rollback' is not" in event["message"]
+
+
 def test_without_the_right_a_warning_names_the_value(ns, make_ns, launch):
     other, home = make_ns(), make_ns()
     launch.accounts(home, {})
