@@ -8,6 +8,7 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from flask import Flask
@@ -27,6 +28,9 @@ _KEEP_ALIVE_SECONDS = 95
 _DRAIN_SECONDS = 25
 # Started as needed, so that stalled clients keep no other waiting. The app bounds the events.
 _MOST_THREADS = 500
+# A pool never ends a thread, and glibc lets each keep up to 240 kB of freed memory for itself. So
+# the threads of one burst would go on growing for hours.
+_POOL_SECONDS = 10
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
@@ -78,11 +82,20 @@ class ImpatientWorker(ThreadWorker):  # type: ignore[misc]
     that have sent nothing, until the worker is killed with its alerts unsent.
     """
 
+    tpool: ThreadPoolExecutor
+
     def init_process(self) -> None:
         self._deadlines: dict[Any, float] = {}
         self._requests: dict[Any, Any] = {}
         self._last_read_at = math.inf
+        self._pool_made_at = time.monotonic()
         super().init_process()
+
+    def enqueue_req(self, conn: Any) -> None:
+        if (now := time.monotonic()) > self._pool_made_at + _POOL_SECONDS:
+            self.tpool.shutdown(wait=False)  # Its threads finish their requests first.
+            self.tpool, self._pool_made_at = self.get_thread_pool(), now
+        super().enqueue_req(conn)
 
     def handle(self, conn: Any) -> Any:
         self._deadlines[conn] = time.monotonic() + limits.REQUEST_SECONDS
