@@ -1,5 +1,7 @@
 """The syntax of the annotations that say how a pod is told to reload."""
 
+import hashlib
+import json
 import re
 import shlex
 from typing import NamedTuple
@@ -20,6 +22,10 @@ class Reload(NamedTuple):
     url: tuple[int, str] | None = None
     """A port of the pod, and a path with its query."""
     container: str = ""
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps(self).encode()).hexdigest()[:8]
 
 
 def command(text: str) -> tuple[str, ...]:

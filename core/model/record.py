@@ -122,6 +122,8 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Of a staged source: the end of the digest that this workload last ran with no failure."""
     since: _Time = 0
     """A pod that started then or later has this content. 0: no pod has any other."""
+    changed: _Time = 0
+    """Like `since`, but it stays, for the pods that no roll replaces. 0: unknown."""
     origin: str = ""
     """What happened at `since`, unless it was a change that Rollcall saw."""
     earlier: tuple[Period, ...] = ()
@@ -268,6 +270,8 @@ class Roll(msgspec.Struct, frozen=True, omit_defaults=True):
     """As in `Pending`."""
     reload: str = ""
     """If it reloads the pods in place, how far that has got. See core/pacing/reloads.py."""
+    command: str = ""
+    """A fingerprint of how the pods are told to reload."""
     reload_at: _Time = 0
     """When pods are to be asked again, or when the last one had the content."""
 

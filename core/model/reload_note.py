@@ -26,6 +26,10 @@ class Note(msgspec.Struct, frozen=True, omit_defaults=True):
     is_second: bool = False
     """It was `unchecked` before this."""
 
+    @property
+    def was_unreachable(self) -> bool:
+        return not self.at
+
 
 def note_of(pod: Pod) -> Note | None:
     try:

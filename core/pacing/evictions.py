@@ -12,7 +12,7 @@ from core.model.pods import Pod
 from core.model.record import CLOCK_SLACK, Record, Roll
 from core.model.troubles import Sort
 from core.model.workload import Workload
-from core.pacing import holds, outcomes
+from core.pacing import holds, last_roll, outcomes
 from core.pacing.policy import Policy
 
 
@@ -40,7 +40,7 @@ def next_victim(
 
 def may_be_stuck(workload: Workload, policy: Policy, written: Record, now: float) -> bool:
     """Whether `stuck_pods` is worth a list of its pods."""
-    roll, progress = outcomes.own_roll(workload, written), workload.progress
+    roll, progress = last_roll.own_roll(workload, written), workload.progress
     if not (workload.kind.waits_for_unready_pods and roll and roll.marker):
         return False
     # Until its controller has seen the new template, the pod would come back on the old one.

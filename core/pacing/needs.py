@@ -114,12 +114,16 @@ def _for_evictions(asked: _Question, written: Record) -> Need:
 
 def _for_reload(asked: _Question, written: Record) -> Need:
     policy, roll = asked.policy, last_roll.own_roll(asked.workload, written)
-    if roll is None or (roll.outcome == record.FAILED and roll.blame != record.BY_CLUSTER):
+    if roll is None:
         return Need(written)
-    if not (policy.reload or policy.malformed):
+    has_failed = roll.outcome == record.FAILED and roll.blame != record.BY_CLUSTER
+    is_same_way = policy.reload and not (has_failed and policy.reload.fingerprint != roll.command)
+    if not (is_same_way or policy.malformed):
         # The pods that are left still owe the change, which now has to come another way.
         remaining = owed.lacking(written).only(written.sources)
         return _for_pending(asked, written, remaining) if remaining else Need(written)
+    if has_failed:
+        return Need(written)
     if not roll.forced and (hold := holds.blocking_hold(policy, asked.now)):
         return Need(written, hold=hold)
     # After its deadline it is tried again only with each look, so that the handler can sleep.
@@ -275,7 +279,7 @@ def _goes_with_server(asked: _Question, written: Record, label: str) -> bool:
 
 def _has_failing_pods(asked: _Question, written: Record, pending: Pending) -> bool:
     """A fix may come before the failure has been recorded."""
-    roll = outcomes.own_roll(asked.workload, written)
+    roll = last_roll.own_roll(asked.workload, written)
     is_for_same = roll and not roll.sources.keys().isdisjoint(pending.sources)
     pods = asked.facts.pods() if roll and is_for_same and (roll.is_open or roll.bake) else UNKNOWN
     new = [] if pods is UNKNOWN else outcomes.pods_of_roll(asked.workload, written, pods)

@@ -28,8 +28,7 @@ from core.model.workload import Workload, WorkloadKey, run_name
 from core.pacing import causes, harm, looks, loops, reloads
 from core.pacing.causes import Cause
 from core.pacing.facts import UNKNOWN, Facts, Unknown, Watched
-from core.pacing.last_roll import is_of_roll
-from core.pacing.last_roll import own_roll as own_roll
+from core.pacing.last_roll import is_of_roll, own_roll
 
 # The handler works out again the moment for which the exporter woke it.
 _ROUNDING = 0.01

@@ -97,7 +97,9 @@ def on_request(workload: Workload, written: Record, facts: Facts) -> Pending | N
     """What `rollcall restart` is for, when no roll is owed: pods that nothing else will replace."""
     if written.notified:
         return written.notified.only(written.sources)
-    if _is_under_way(workload, written):
+    # A controller goes on trying a failed rollout, but nothing repeats a failed reload.
+    is_over = written.is_reloading and written.roll and not written.roll.is_open
+    if _is_under_way(workload, written) and not is_over:
         return None
     if (pods := facts.pods()) is not UNKNOWN:
         written = standing.noted(workload, written, pods)

@@ -16,7 +16,7 @@ from core.model import record
 from core.model.record import Entry, Pending, Record
 from core.model.sources import ABSENT
 from core.model.workload import Workload
-from core.pacing import holds, outcomes
+from core.pacing import holds, last_roll, outcomes
 from core.pacing.policy import Policy
 from core.pacing.restarts import restart_of
 
@@ -47,7 +47,7 @@ def is_broken_by(workload: Workload, written: Record, labels: Container[str]) ->
     """Whether its record says that a content of one of these sources has broken it."""
     if not outcomes.has_failed(workload, written):
         return False
-    roll = outcomes.own_roll(workload, written)
+    roll = last_roll.own_roll(workload, written)
     if roll is None or roll.outcome == record.SUCCEEDED:
         return True  # not a roll, but a pod that started ahead of one
     return not is_blameless(roll) and any(label in labels for label in roll.sources)

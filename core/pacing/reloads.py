@@ -32,6 +32,8 @@ SETTLING_SECONDS = 1
 _AGAIN_SECONDS = 120
 # After this, a pod whose reload has begun was left by a handler that died.
 _ABANDONED_SECONDS = POD_SECONDS + 5
+# A readiness probe's defaults take 30 s to fail.
+_BREAKS_WITHIN = 60
 
 
 def labels_of(written: Record) -> list[str]:
@@ -61,10 +63,9 @@ def next_pods(
     ]
     if any(_has_taken_it(pod, notes[pod.name], now) for pod in pods if pod.name in notes):
         return due
-    if notes:
-        return [pod for pod in due if pod.name in notes]
-    # One that an earlier reload may have broken goes first, so a fix harms no other.
-    return sorted(due, key=lambda pod: (not _is_unfinished(pod), not pod.ready, pod.name))[:1]
+    if asked := {name for name, note in notes.items() if not note.was_unreachable}:
+        return [pod for pod in due if pod.name in asked]
+    return sorted(due, key=_order)[:1]
 
 
 def judged(
@@ -106,9 +107,15 @@ def _has_taken_it(pod: Pod, note: Note, now: float) -> bool:
     return has_reloaded and pod.ready and is_steady
 
 
-def _is_unfinished(pod: Pod) -> bool:
-    note = note_of(pod)
-    return note is not None and (note.state != "done" or not pod.ready)
+def _order(pod: Pod) -> tuple[bool, bool, bool, str]:
+    """One that an earlier reload may have broken goes first, so a fix harms no other.
+
+    One that could not be reached goes last, or a lost node would keep the change from all.
+    """
+    if (note := note_of(pod)) is None:
+        return False, True, not pod.ready, pod.name
+    was_broken = not pod.ready and pod.ready_changed <= note.at + _BREAKS_WITHIN
+    return note.was_unreachable, note.state == "done" and not was_broken, not pod.ready, pod.name
 
 
 def _is_running(pod: Pod) -> bool:

@@ -17,7 +17,7 @@ from core.kube import jsonpatch, kinds, pod_exec
 from core.kube.api import Api, ApiError, TooLargeError
 from core.kube.kinds import Json
 from core.model import reload_note
-from core.model.mounts import Mount, mounts_of, running_containers
+from core.model.mounts import Mount, mounts_of
 from core.model.pods import Pod
 from core.model.record import BY_CONTENT, BY_UNKNOWN
 from core.model.reload_note import Note
@@ -152,9 +152,7 @@ class PodReload:
                 if (listed := self._read(mount, ["ls", "-1A", mount.folder], 2**20)) is None:
                     return None
                 names = listed.decode(errors="replace").splitlines()
-                if not {n for n in names if not n.startswith("..")} <= data.keys() | self._inside(
-                    mount
-                ):
+                if {n for n in names if not n.startswith("..")} - data.keys() - mount.covered:
                     return False
         return True
 
@@ -163,16 +161,6 @@ class PodReload:
         found = list(mounts_of(self.pod.object["spec"], wanted.source.ref))
         named = [mount for mount in found if mount.container == self.how.container]
         return named or [mount for mount in found if mount.container == found[0].container]
-
-    def _inside(self, mount: Mount) -> set[str]:
-        """The names in its folder that are the mount points of other volumes."""
-        containers = running_containers(self.pod.object["spec"])
-        paths = (
-            one["mountPath"].removeprefix(mount.folder.rstrip("/") + "/")
-            for container in containers
-            for one in kinds.objects_in(container, "volumeMounts")
-        )
-        return {path.partition("/")[0] for path in paths}
 
     def _read(self, mount: Mount, command: Sequence[str], size: int) -> bytes | None:
         """None if the image has no such program."""

@@ -1,7 +1,10 @@
 """Whether running pods can get a change by reloading. In any doubt they are restarted."""
 
+from collections.abc import Iterable
+
 from core.kube import kinds
 from core.model import mounts
+from core.model.mounts import Mount
 from core.model.record import Pending, Record
 from core.model.references import fixed_uses_of
 from core.pacing import policy
@@ -31,13 +34,33 @@ def _of_source(asked: Question, pending: Pending, label: str) -> str:
     )
     if source is None or ref.kind not in (kinds.CONFIGMAP, kinds.SECRET):
         return f"{label} has no files to reload"
+    found = list(mounts.mounts_of(spec, ref)) if is_local else []
+    known = pending.keys.get(label) if sum(map(len, pending.keys.values())) < MOST_KEYS else ()
+
+    def changed_among(keys: Iterable[str]) -> list[str]:
+        """A key that has been removed is not among those that are known to have changed."""
+        return [key for key in keys if not known or key in known or key not in source.data]
+
     if fixed := fixed_uses_of(spec).get((ref.kind, ref.name)) if is_local else None:
-        known = pending.keys.get(label) if sum(map(len, pending.keys.values())) < MOST_KEYS else ()
-        # A key that has been removed is not among those that are known to have changed.
-        changed = [k for k in fixed.keys or () if not known or k in known or k not in source.data]
+        changed = changed_among(fixed.keys or ())
         if changed or fixed.keys is None:
             what = f"the key {changed[0]} of {label}" if changed else label
             return f"{what} reaches the pods through a variable or a subPath"
-    if not (is_local and any(mounts.mounts_of(spec, ref))):
+    if not found:
         return f"no running container mounts {label}"
+    use, told = asked.snapshot.workload.uses[ref.kind, ref.name], _told(asked, found)
+    for key in changed_among(source.data if use.keys is None else use.keys):
+        if not any(mount.shows(key) for mount in told):
+            return f"the key {key} of {label} is for a container that does not reload"
     return ""
+
+
+def _told(asked: Question, found: list[Mount]) -> list[Mount]:
+    """Those of these mounts whose container gets to hear of the change."""
+    spec, how = asked.snapshot.template.get("spec"), asked.snapshot.policy.reload
+    if how is None or how.url:
+        return found
+    # A named container that mounts no source is there to signal the others.
+    users = {m.container for ref in asked.refs.values() for m in mounts.mounts_of(spec, ref)}
+    container = how.container if how.container in users else found[0].container
+    return [mount for mount in found if mount.container == container]

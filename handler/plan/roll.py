@@ -114,6 +114,7 @@ def _roll(
     template: Json | None,
 ) -> Roll:
     workload, old = asked.snapshot.workload, need.record
+    how = asked.snapshot.policy.reload if restart is RELOAD else None
     bakes = [*need.bakes.values(), old.roll.bake if old.roll and outcomes.is_baking(old) else 0]
     roll = Roll(
         asked.roll_id,
@@ -127,6 +128,7 @@ def _roll(
         forced=need.is_forced,
         writers=pending.writers,
         reload=RELOADING if restart is RELOAD else "",
+        command=how.fingerprint if how else "",
         began=_place_held_since(asked, old),
     )
     if template and asked.restart.changes_template:

@@ -27,6 +27,8 @@ class Containers:
         self.lag = 0
         """How many changes of a pod's annotations still leave its files as they are."""
         self.programs = {"cat", "ls", "reload"}
+        self.unreachable = set()
+        """The names of pods on a node that does not answer."""
         self.closed = threading.Event()
         self._files, self._annotations = {}, {}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Exec)
@@ -79,6 +81,9 @@ class _Exec(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path, _, query = self.path.partition("?")
+        if path.split("/")[-2] in self.server.containers.unreachable:
+            self.send_error(503)
+            return
         proof = hashlib.sha1((self.headers["Sec-WebSocket-Key"] + _WEBSOCKET).encode()).digest()
         self.send_response(101)
         self.send_header("Upgrade", "websocket")

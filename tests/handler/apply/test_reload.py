@@ -6,10 +6,13 @@ from contextlib import closing
 import pytest
 
 from core.config import reload
+from core.model.mounts import mounts_of
+from core.model.sources import SourceRef
 from tests.support import manifests
 from tests.support.containers import ENDLESS, OUTPUT, REFUSED, Containers
 from tests.support.kubelet import Kubelet
-from tests.support.manifests import AUTO
+from tests.support.manifests import AUTO, Use
+from tests.support.offline import Offline
 from tests.support.proxy import Proxy, Refusal
 from tests.support.waiting import wait_for
 
@@ -152,6 +155,78 @@ def test_only_a_key_that_cannot_change_in_a_running_pod_restarts_it(shop, wait, 
     web.wait_rolls(1)
     said = wait_for(lambda: [one for one in web.events() if "restarted, since" in one["message"]])
     assert "the key fixed" in said[0]["message"]
+
+
+@pytest.mark.parametrize("mend", ["rollcall/reload-command", "rollcall/restart", "rollcall/action"])
+def test_a_reload_that_could_not_be_run_is_tried_again(shop, wait, monkeypatch, mend):
+    config = shop.configmap()
+    web = running(shop, [config.use("volume")], replicas=1)
+    with monkeypatch.context() as meanwhile:
+        meanwhile.setattr(shop.containers, "programs", {"cat", "ls"})
+        config.edit({"key": "new"})
+        assert wait(config).returncode == 1
+    restarts = mend == "rollcall/action"
+
+    web.annotate({mend: "roll" if restarts else "reload"})
+
+    wait_for(lambda: outcome(web) == "succeeded")
+    assert (wait(config).returncode, web.rolls) == (0, restarts)
+    assert restarts or loaded(web) == [["new"]]
+
+
+def test_a_pod_that_cannot_be_reached_keeps_the_change_from_no_other(shop, module_launch):
+    config = shop.configmap()
+    web = running(shop, [config.use("volume")], kind="StatefulSet")
+    shop.containers.unreachable.add(f"{web.name}-0")
+
+    config.edit({"key": "new"})
+
+    wait_for(lambda: loaded(web) == [[], ["new"], ["new"]])
+    name = f"sts/{web.name}"
+    wait_for(lambda: "1 pods have yet to reload" in status(module_launch, shop, name))
+    web.delete()
+
+
+def status(launch, ns, name):
+    return launch.command("status", name, "-n", ns, home="reloads").stdout
+
+
+NAMED = {"rollcall/reload-container": "app"}
+
+
+@pytest.mark.parametrize(
+    ("uses", "annotations", "reloads"),
+    [
+        ([("items", "x", "app"), ("items", "y", "init-render")], {}, False),
+        ([("items", "x", "app"), ("items", "y", "shipper")], {}, False),
+        ([("items", "y", "app"), ("items", "x", "shipper")], {}, True),
+        ([("volume", "", "app"), ("volume", "", "shipper")], {}, True),
+        ([("volume", "", "init-render")], {}, False),
+        ([("volume", "", "shipper"), ("items", "x", "app")], NAMED, False),
+        ([("volume", "", "shipper")], NAMED, True),  # It is there to signal the other.
+    ],
+)
+def test_a_key_for_a_container_that_is_not_told_restarts_the_pods(uses, annotations, reloads):
+    uses = [Use("ConfigMap", "app", *use) for use in uses]
+    web = Offline(uses=uses, annotations=COMMAND | annotations)
+    web.put("ConfigMap", "app", {"x": "1", "y": "1"})
+    web.look()
+
+    web.put("ConfigMap", "app", {"x": "1", "y": "2"})
+
+    decision = web.look()
+    assert (decision.action, decision.reloads) == ("rolled", reloads)
+
+
+def test_a_file_that_another_mount_covers_is_not_checked():
+    uses = [Use("ConfigMap", "app", "volume"), Use("Secret", "db", "subPath", "auth")]
+    spec = manifests.workload("Deployment", "web", uses=uses)["spec"]["template"]["spec"]
+    folder, file = spec["containers"][0]["volumeMounts"]
+    file["mountPath"] = f"{folder['mountPath']}/auth"
+
+    (mount,) = mounts_of(spec, SourceRef("configmap", "ns", "app"))
+
+    assert list(mount.files({"auth", "key"}).values()) == ["key"]
 
 
 def test_no_command_runs_in_a_pod_that_the_workload_did_not_make(shop):
