@@ -167,7 +167,8 @@ def _has_ended(fleet: Fleet, sources: list[StagedSource], system: System) -> boo
     for source in sources:
         source.step(may_edit=False)
     is_owed = fleet.missed() or any(one.awaited for one in sources) or fleet.has_open_rolls()
-    return not is_owed and system.is_settled()
+    # Only once no pod lacks its content, so that no such deploy hides a miss.
+    return not is_owed and system.is_settled() and fleet.deploy_over_doubts()
 
 
 def _report_rolls(judge: Judge, missed: list[str]) -> dict[str, bool]:

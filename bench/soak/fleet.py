@@ -13,7 +13,7 @@ from bench.soak.judge import Judge, clock_time
 from bench.soak.tools import Tools
 from bench.soak.word import WordJudge
 from core.kube.kinds import Json
-from core.model.record import ANNOTATION, REVERTED, Record, Roll, read_any
+from core.model.record import ANNOTATION, KEY_LOST, REVERTED, Record, Roll, read_any
 from core.model.workload import fingerprint
 from tests.support import manifests
 from tests.support.admission import REFUSED
@@ -85,6 +85,8 @@ class Fleet:
         self.key_lost_at = float("-inf")
         self._cluster, self._judge, self._tools = cluster, judge, Tools(cluster)
         self._pods = pods
+        self._undone_at_once: set[str] = set()
+        self._deployed_over: set[str] = set()
         self.word = WordJudge(cluster, pods)
         self._actions: dict[Callable[[Pair, str], None], int] = {
             self._edit_configmap: 50,
@@ -172,6 +174,29 @@ class Fleet:
             for name in pair.names:
                 self.word.check(pair.kind, (pair.namespace, name), pair.content(name), True)
 
+    def deploy_over_doubts(self) -> bool:
+        """Does what the manual says, in the two cases where nobody can know what a pod has.
+
+        An undo within a second of an edit starts a pod that whole seconds cannot place. A Secret
+        that was written to cannot be compared once the key is lost. Returns whether no such doubt
+        is left.
+        """
+        is_clear = True
+        records = {found["metadata"]["name"]: _record_of(found) for found in self.live()}
+        for pair in self.pairs:
+            for name in pair.names:
+                written = records[name]
+                entries = written.sources.values() if written else ()
+                is_unkeyed = any(one.outdated and one.origin == KEY_LOST for one in entries)
+                is_undone = written and written.stale == REVERTED and name in self._undone_at_once
+                is_clear &= not (is_unkeyed or is_undone)
+                if (is_unkeyed or is_undone) and name not in self._deployed_over:
+                    with self.writing:
+                        self._deploy(pair, name)
+                    self._deployed_over.add(name)
+                    self.done["deploy over a doubt at the end"] += 1
+        return is_clear
+
     def _ask(self, pair: Pair) -> None:
         if pair.questions:
             pair.questions -= 1
@@ -211,6 +236,7 @@ class Fleet:
     def _edit_then_undo(self, pair: Pair, name: str) -> None:
         self._edit_configmap(pair, name)
         self._undo(pair, name)
+        self._undone_at_once.add(name)
 
     def _edit_while_refused(self, pair: Pair, name: str) -> None:
         if name != pair.stamped:  # or taking the label off would be a rollout, and hide a miss
@@ -280,6 +306,7 @@ class Fleet:
 
     def _edit(self, pair: Pair, name: str, write: Write) -> None:
         self.changes += 1
+        self._undone_at_once -= set(pair.names) if name == pair.secret else {name}
         pair.data[name], at = f"value {self.changes}", time.time()
         written = write(self._source(pair, name), pair.namespace)
         watch = self._cluster.path(written["kind"], "", pair.namespace)
