@@ -207,3 +207,7 @@ def copy_of(found: Json) -> Json:
     """A deep copy, in a tenth of the time that `copy.deepcopy` takes."""
     copy: Json = msgspec.to_builtins(found)
     return copy
+
+
+def owner_uids(found: Json) -> set[str]:
+    return {str(owner.get("uid")) for owner in objects_in(found, "metadata", "ownerReferences")}

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 import msgspec
 
 from core.kube.kinds import Json, dig, objects_in, strings_in
+from core.model.writes import LAST_APPLIED
 
 UNDO = "rollcall-undo"
 """The field manager of a write-back, by a person or by the handler."""
@@ -31,6 +32,18 @@ def owners_in(configmap: Json) -> tuple[Owner, ...]:
         for entry in entries_in(configmap)
     )
     return tuple(owner for owner in found if owner.keys and owner.manager != UNDO)
+
+
+def appliers_of(source: Json) -> set[str]:
+    """The managers that remove a key only if they have written it themselves."""
+    last_applied = ("fieldsV1", "f:metadata", "f:annotations", f"f:{LAST_APPLIED}")
+    return {
+        entry.get("manager", "")
+        for entry in entries_in(source)
+        if entry.get("operation") == _APPLY
+        or entry.get("manager") == "helm"
+        or dig(entry, *last_applied) is not None
+    }
 
 
 def entries_in(configmap: Json) -> list[Json]:

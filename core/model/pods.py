@@ -119,8 +119,11 @@ def selector_query(selector: object) -> dict[str, str]:
 
 def belongs_to(workload: Workload, found: Json) -> bool:
     """For a pod that the workload's selector matches, as another workload's may too."""
-    has_ended = dig(found, "status", "phase") in ("Succeeded", "Failed")
-    return not has_ended and _is_owned(workload, found)
+    return not has_ended(found) and _is_owned(workload, found)
+
+
+def has_ended(found: Json) -> bool:
+    return dig(found, "status", "phase") in ("Succeeded", "Failed")
 
 
 def failed_among(workload: Workload, selected: Iterable[Json]) -> list[Pod]:

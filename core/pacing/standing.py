@@ -19,8 +19,9 @@ from msgspec.structs import replace
 from core.model import record
 from core.model.pods import Pod
 from core.model.record import Entry, Record
-from core.model.references import uses_of
+from core.model.references import Use, Uses, uses_of
 from core.model.reload_note import note_of
+from core.model.sources import ABSENT
 from core.model.workload import Workload
 from core.pacing import last_roll
 
@@ -54,24 +55,36 @@ def started_on(label: str, entry: Entry, pod: Pod) -> bool:
 
 
 def has_content(workload: Workload, written: Record, label: str, pod: Pod) -> bool:
-    entry = written.sources[label]
+    entry, use = written.sources[label], _use_in(workload.uses, label)
+    is_gone = entry.version == ABSENT and entry.digest != record.DELETED
+    # No roll replaces the pods of an earlier Job, nor those that had an optional source.
+    if workload.kind.runs_jobs or (is_gone and use and not use.required):
+        return all(moment >= entry.changed for moment in pod.starts)
+    if is_from_before_use(workload, label, pod):
+        return False
     if not entry.since or started_on(label, entry, pod):
         return True
-    if entry.origin in (record.APPEARED, record.RECREATED):
-        # A deploy may bring a source along, which the pods from before it never asked for.
-        kind, _, name = label.partition("/")
-        if (kind, name) not in uses_of(pod.object.get("spec")):
-            return True
     is_proof = entry.rolled and entry.origin != record.IMMUTABLE
     return is_proof and last_roll.is_of_roll(workload, written, pod)
+
+
+def is_from_before_use(workload: Workload, label: str, pod: Pod) -> bool:
+    """Whether a deploy has brought the source in, as Kustomize does with each new name.
+
+    After a rollout, only a webhook can have left a running pod without it.
+    """
+    is_replaced = workload.progress.phase == "complete" and not pod.deleting
+    if is_replaced or not _use_in(workload.uses, label):
+        return False
+    return not _use_in(uses_of(pod.object.get("spec")), label)
 
 
 def old_pods(
     workload: Workload, written: Record, pods: Sequence[Pod], labels: Collection[str] | None = None
 ) -> list[Pod]:
     """Those that may lack the content of one of these sources, Terminating ones included."""
-    timed = [label for label in _chosen(written, labels) if written.sources[label].since]
-    return [p for p in pods if not all(has_content(workload, written, each, p) for each in timed)]
+    chosen = _chosen(written, labels)
+    return [p for p in pods if not all(has_content(workload, written, each, p) for each in chosen)]
 
 
 def outdated(
@@ -142,6 +155,11 @@ def after_roll(workload: Workload, written: Record, labels: Collection[str]) -> 
 def has_pods(workload: Workload) -> bool:
     """Whether it keeps pods running. Those of a Job end by themselves."""
     return bool(workload.progress.wanted) and not workload.kind.runs_jobs
+
+
+def _use_in(uses: Uses, label: str) -> Use | None:
+    kind, _, name = label.partition("/")
+    return uses.get((kind, name))
 
 
 def _chosen(written: Record, labels: Collection[str] | None) -> list[str]:

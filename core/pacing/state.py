@@ -11,6 +11,7 @@ from typing import NamedTuple
 from core.model import record as records
 from core.model.pods import Pod
 from core.model.record import Pending, Record, Roll
+from core.model.sources import ABSENT
 from core.model.workload import Workload
 from core.pacing import holds, last_roll, outcomes, reloads, standing
 from core.pacing.owed import is_on_old_template
@@ -53,7 +54,7 @@ def state_of(
         roll = last_roll.own_roll(workload, record)
     return (
         (roll and _of_roll(workload, record, roll, pods, now))
-        or (outdated and _of_old_pods(workload, record, outdated))
+        or (outdated and _of_old_pods(workload, record, outdated, pods or ()))
         or _of_terminating(standing.old_pods(workload, record, pods or (), labels), now)
     )
 
@@ -107,10 +108,21 @@ def _of_reload(workload: Workload, record: Record, roll: Roll, pods: Sequence[Po
     return State("rolling", "; ".join(filter(None, (f"{left} pods have yet to reload", cause))))
 
 
-def _of_old_pods(workload: Workload, record: Record, outdated: Sequence[str]) -> State:
+def _of_old_pods(
+    workload: Workload, record: Record, outdated: Sequence[str], pods: Sequence[Pod]
+) -> State:
     """No roll is under way for them."""
+    if workload.kind.runs_jobs:
+        return State("rolling", f"a Job that may have older content of {outdated[0]} still runs")
+    if gone := [label for label in outdated if record.sources[label].version == ABSENT]:
+        return State("stale", f"pods started on {gone[0]}, which has been deleted since")
     progress, origins = workload.progress, {k: record.sources[k].origin for k in outdated}
-    sure = [label for label, origin in origins.items() if origin not in standing.DOUBTS]
+    sure = [
+        label
+        for label, origin in origins.items()
+        if origin not in standing.DOUBTS
+        or any(standing.is_from_before_use(workload, label, pod) for pod in pods)
+    ]
     if is_on_old_template(workload, record) and sure:
         return State("stale", "another writer put the old pod template back")
     if progress.phase == "rolling" and (sure or progress.is_observed):
@@ -132,6 +144,6 @@ def _of_terminating(old: Sequence[Pod], now: float) -> State:
         return State("current")
     more = f" (and {len(old) - 1} more)" if len(old) > 1 else ""
     detail = f"the old pod {last.name}{more} is Terminating"
-    if now <= last.deleted_at:
+    if not last.is_lost(now):
         return State("rolling", detail, last.deleted_at)
     return State("current", f"{detail} past its grace period; its node may be lost")

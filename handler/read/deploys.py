@@ -8,7 +8,7 @@ from core.following.follow import Follow
 from core.following.interest import interest_of
 from core.following.source_lists import consents
 from core.kube.api import FIELD_MANAGER
-from core.kube.kinds import Json, Resource, dig, objects_in
+from core.kube.kinds import Json, Resource, dig, objects_in, owner_uids
 from core.model import record
 from core.model.sources import FOLLOWERS, Source
 from core.model.workload import WorkloadKey
@@ -74,7 +74,7 @@ def _has_new_template(reader: Reader, live: Live, at: float) -> bool:
         (history, workload.key.namespace, "whole"),
         lambda: list(reader.listed(history, workload.key.namespace)),
     )
-    owned = [one for one in listed if workload.uid in _owners(one)]
+    owned = [one for one in listed if workload.uid in owner_uids(one)]
     rolled = revisions.made_by_rolls(owned, workload.uid)
     later = sorted(owned, key=_created)[1:]
     return any(_created(one) >= since and one["metadata"]["name"] not in rolled for one in later)
@@ -82,7 +82,3 @@ def _has_new_template(reader: Reader, live: Live, at: float) -> bool:
 
 def _created(found: Json) -> float:
     return values.timestamp(found["metadata"].get("creationTimestamp"))
-
-
-def _owners(found: Json) -> list[object]:
-    return [owner.get("uid") for owner in objects_in(found, "metadata", "ownerReferences")]

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
 
 from core.base.lazy import cached_property
 from core.cloudevents.turn_hint import TurnHint
@@ -69,9 +68,9 @@ class LiveLookups:
         if found is None or found.uid in (workload.uid, "") or workload.kind.runs_jobs:
             return None
         has_orphans = any(
-            pod.created < self._live.created or not _owners(pod.object)
+            pod.created < self._live.created or not kinds.owner_uids(pod.object)
             for pod in map(pod_model.project, self._list_pods())
-            if not pod.deleting and (self._is_own(pod.object) or not _owners(pod.object))
+            if not pod.deleting and (self._is_own(pod.object) or not kinds.owner_uids(pod.object))
         )
         return found if has_orphans else None
 
@@ -172,16 +171,12 @@ class LiveLookups:
     def _owned(self, resource: Resource, query: dict[str, str]) -> list[Json]:
         workload = self._live.workload
         listed = self._reader.api.items(resource, workload.key.namespace, query)
-        return [found for found in listed if workload.uid in _owners(found)]
-
-
-def _owners(found: Json) -> set[Any]:
-    return {owner.get("uid") for owner in objects_in(found, "metadata", "ownerReferences")}
+        return [found for found in listed if workload.uid in kinds.owner_uids(found)]
 
 
 def _by_owner(listed: list[Json]) -> dict[str, list[Json]]:
     found: dict[str, list[Json]] = {}
     for one in listed:
-        for uid in _owners(one):
+        for uid in kinds.owner_uids(one):
             found.setdefault(uid, []).append(one)
     return found

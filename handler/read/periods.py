@@ -83,20 +83,24 @@ class _Timeline:
             return self._changed(change), change
         if source is None:
             has_gone = old.version not in ("", ABSENT) and self.new.version == ABSENT
-            earlier = self._closed() if has_gone and self._is_optional else old.earlier
-            return replace(self._kept(), earlier=earlier), None
+            if has_gone and self._is_optional:
+                return replace(self._kept(), earlier=self._closed(), changed=int(self.now)), None
+            return self._kept(), None
         if not self._has_data:
             return self._kept(), None
         if not old.digest or (old.adopted == source.version and not (old.metadata or old.since)):
             return self._adopted(source), None
         if is_unverifiable and self._edits != 0:
-            since = max(old.since, self._after_last_write(source))
-            return self._in_doubt(replace(self.new, since=since), record.KEY_LOST), None
+            since = max(old.since, old.changed, self._after_last_write(source))
+            entry = replace(self.new, since=since, changed=since)
+            return self._in_doubt(entry, record.KEY_LOST), None
         if old.version == ABSENT and self._is_optional:
             since = max(old.since, source.created + 1)
-            return self._in_doubt(replace(self._kept(), since=since), record.RECREATED), None
+            entry = replace(self._kept(), since=since, changed=source.created + 1)
+            return self._in_doubt(entry, record.RECREATED), None
         if self._may_have_come_back(source):
-            return self._came_back(source)
+            entry, change = self._came_back(source)
+            return replace(entry, changed=max(old.changed, self._after_last_write(source))), change
         return self._kept(), None
 
     # What the entry becomes
@@ -113,6 +117,7 @@ class _Timeline:
         return replace(
             new,
             since=old.since,
+            changed=old.changed,
             origin=old.origin,
             earlier=earlier,
             rolled=old.rolled,
@@ -125,6 +130,8 @@ class _Timeline:
         since: float = math.ceil(self.now + CLOCK_SLACK)
         if source and self._edits == 1 and change.keys and source.writes.at:
             since = source.writes.at + 1
+        # `managedFields` keeps no trace of a removed key.
+        written_at = source.writes.at if source and change.keys else 0
         # An entry that was adopted after the change never described what the pods have.
         is_known = change.proven and not (seen and seen.adopted_late)
         was_replaced = old.immutable and source and source.created >= self._read_at
@@ -132,6 +139,7 @@ class _Timeline:
         return replace(
             self.new,
             since=since,
+            changed=(written_at or int(self.now)) + 1,
             origin=record.IMMUTABLE if is_cached and self._has_pods else "",
             earlier=self._closed() if is_known else (),
             rolled=False,
@@ -142,8 +150,10 @@ class _Timeline:
     def _adopted(self, source: Source) -> Entry:
         """Nothing restarts, but pods that are older than its last write cannot be vouched for."""
         is_undated = not source.writes.at and bool(source.data)
+        entry = replace(self.new, changed=source.created)
         if source.writes.is_edited or is_undated:
             since, origin = self._after_last_write(source), record.WRITTEN
+            entry = replace(entry, changed=since)
         elif self._is_optional:
             # Where it was seen to be absent, a start in the same second may have come first.
             since, origin = source.created + (self.old.version == ABSENT), record.APPEARED
@@ -151,10 +161,11 @@ class _Timeline:
             # No container starts without it, so only one that is clearly older raises a doubt.
             since, origin = source.created - START_SLACK, record.RECREATED
         else:
-            return self.new
-        if self.snapshot.created >= since:
-            return self.new
-        return self._in_doubt(replace(self.new, since=since), origin)
+            return entry
+        doubted = self._in_doubt(replace(entry, since=since), origin)
+        # Only a pod that it has adopted as an orphan can be older than the workload. That is too
+        # rare to list pods for, so it is left to the commands, which list them anyway.
+        return replace(doubted, outdated=False) if self.snapshot.created >= since else doubted
 
     def _in_doubt(self, entry: Entry, origin: str) -> Entry:
         """`need_of` then looks at the pods, and drops the doubt unless one is that old."""
@@ -165,7 +176,10 @@ class _Timeline:
     def _came_back(self, source: Source) -> tuple[Entry, SourceChange | None]:
         """Only a pod that started in between needs a roll, and only the exporter can ask for it."""
         since = math.ceil(self.now + CLOCK_SLACK) if self._edits else source.writes.at + 1
-        entry = replace(self._kept(), since=since, earlier=self._closed(), rolled=False)
+        origin = self.old.origin if self.old.outdated else ""
+        entry = replace(
+            self._kept(), since=since, origin=origin, earlier=self._closed(), rolled=False
+        )
         found, workload = self.pods(), self.snapshot.workload
         is_caught = any(
             standing.has_content(workload, self.written, self.label, pod)

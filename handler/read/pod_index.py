@@ -24,6 +24,9 @@ class PodIndex:
             for key in keys:
                 self._pods[key].append(pod)
 
+    def owned_by(self, uid: str) -> list[Json]:
+        return self._pods.get(uid, [])
+
     def candidates(self, workload: Workload) -> list[Json]:
         """All its pods, and perhaps a few of a workload with the same name."""
         label, name = workload.kind.pod_label, workload.key.name

@@ -95,7 +95,8 @@ class ConsumerStatus:
     @property
     def crashing(self) -> str:
         """Why a pod keeps failing, whether or not a roll is to blame."""
-        return outcomes.cause_in([p for p in self.pods or () if p.has_failed and not p.deleting])
+        pods = () if self.live.workload.kind.runs_jobs else self.pods or ()
+        return outcomes.cause_in([pod for pod in pods if pod.has_failed and not pod.deleting])
 
     @property
     def other_failure(self) -> str:
@@ -216,6 +217,8 @@ def status_of(survey: Survey, live: Live) -> ConsumerStatus | None:
     if asked is None:
         return None
     pods = None if (found := asked.pods()) is UNKNOWN else found
+    if live.workload.kind.runs_jobs:
+        pods = survey.pods_of_jobs(live.workload)
     record = asked.snapshot.record and _as_shown(asked, need_for(asked, asked.snapshot.policy))
     # A failure leaves its Event behind when a retry finds that there was nothing to write.
     is_as_recorded = all(asked.condition(k) in ("unchanged", "absent") for k in asked.refs)

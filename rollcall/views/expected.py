@@ -37,12 +37,15 @@ class Expected:
     def applied_to(self, live: Source) -> dict[str, bytes]:
         """What the source has once the manifest is applied, less its ignored keys.
 
-        A key that the manifest lacks stays only if it is that of a writer who has none of its keys.
+        A key that the manifest lacks goes only if the manifest's own writer has it. That one has
+        some of the manifest's keys too, and applies the source if anything does.
         """
+        appliers = managers.appliers_of(live.managed)
         others = {
             key
             for owner in managers.owners_in(live.managed)
-            if self.data and self.data.keys().isdisjoint(owner.keys)
+            if (self.data and self.data.keys().isdisjoint(owner.keys))
+            or (appliers and owner.manager not in appliers)
             for key in owner.keys
         }
         kept = {key: value for key, value in live.data.items() if key in others}

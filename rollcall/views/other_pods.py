@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from core.base import values
-from core.kube.kinds import Json, dig, objects_in, strings_in
+from core.kube.kinds import Json, objects_in, strings_in
 from core.model import pods as pod_model
 from core.model.pods import Pod
 from core.model.references import Use, fixed_uses_of, uses_of
 from core.model.sources import Source, SourceRef, Traits
-from core.model.workload import Workload, run_name
+from core.model.workload import Workload
 from core.model.writes import START_SLACK
 from rollcall.views.consumer import ConsumerStatus
 from rollcall.views.survey import Survey
@@ -42,7 +42,6 @@ def other_pods(
         return None
     at_home = [one for one in consumers if one.key.namespace == ref.namespace]
     judged = {pod.name for one in at_home for pod in one.pods or ()}
-    runs = {f"job/{name}" for one in at_home for name in _own_jobs(one)}
     owners = {
         pod["metadata"]["name"]: live.workload
         for live in survey.all_workloads(ref.namespace)
@@ -52,22 +51,11 @@ def other_pods(
     source, found = survey.source(ref), []
     for pod in index.all:
         name, use = pod["metadata"]["name"], uses_of(pod.get("spec")).get((ref.kind, ref.name))
-        has_ended = dig(pod, "status", "phase") in ("Succeeded", "Failed")
-        if use and use.container is not None and not has_ended and name not in judged:
-            owner = _owner_name(pod, owners.get(name))
-            if owner not in runs:
-                since = _changed_at(source, use, at_home) if source else None
-                judgement = _judge(survey, ref, pod_model.project(pod), owners.get(name), since)
-                found.append(OtherPod(name, owner, *judgement))
+        if use and use.container is not None and not (pod_model.has_ended(pod) or name in judged):
+            since = _changed_at(source, use, at_home) if source else None
+            judgement = _judge(survey, ref, pod_model.project(pod), owners.get(name), since)
+            found.append(OtherPod(name, _owner_name(pod, owners.get(name)), *judgement))
     return found
-
-
-def _own_jobs(consumer: ConsumerStatus) -> list[str]:
-    """The Jobs whose pods its last roll started."""
-    kind, roll = consumer.live.workload.kind, consumer.record.roll if consumer.record else None
-    if not (kind.runs_jobs and roll):
-        return []
-    return [run_name(consumer.key.name, roll.id) if kind.is_scheduled else consumer.key.name]
 
 
 def _owner_name(pod: Json, workload: Workload | None) -> str:
@@ -78,23 +66,18 @@ def _owner_name(pod: Json, workload: Workload | None) -> str:
 
 def _changed_at(source: Source, use: Use, consumers: Sequence[ConsumerStatus]) -> float:
     """A pod that started in an earlier second may have other content."""
-    label = source.ref.label(source.ref.namespace)
-    records = [one.record for one in consumers if one.record]
-    changes = [
-        (moment, bool(cause.keys.get(label)))
-        for record in records
-        for cause, moment in (
-            (record.roll, record.roll and record.roll.noticed),
-            *((owed, owed and owed.last) for owed in (record.pending, record.notified)),
-        )
-        if cause and moment and label in cause.sources
-    ]
-    # `managedFields` keeps no trace of a removed key, so then only the consumers' records tell.
-    if changes and not any(has_keys for _, has_keys in changes):
-        return max(source.writes.at, int(min(moment for moment, _ in changes))) + 1
-    if source.writes.is_edited or changes:
-        return source.writes.at + 1
-    return source.created - START_SLACK * use.required
+    label, moments, is_vouched_for = source.ref.label(source.ref.namespace), [], False
+    for one in consumers:
+        if one.asked and one.record and (entry := one.record.sources.get(label)):
+            moments.append(entry.changed)
+            is_compared = one.asked.condition(label) in ("unchanged", "changed")
+            is_whole = entry.keys is None and not entry.ignored
+            is_vouched_for |= bool(entry.changed) and is_compared and is_whole
+    # `managedFields` cannot tell an edit of a label from one of the data, as a record can.
+    if not is_vouched_for:
+        moments.append(source.writes.at + 1 if source.writes.is_edited else source.created)
+    moment = max(moments)
+    return moment if moment > source.created else source.created - START_SLACK * use.required
 
 
 def _judge(
@@ -110,7 +93,7 @@ def _judge(
         return "unknown", "it started before the last change, and has opted out"
     if pod.deleted_at is None:
         return "older", "it took the source as a variable or a subPath before the last change"
-    if time.time() <= pod.deleted_at:
+    if not pod.is_lost(time.time()):
         return "terminating", "it started before the last change, and is Terminating"
     return "unknown", "it is Terminating past its grace period; its node may be lost"
 

@@ -18,9 +18,10 @@ from core.kube.kinds import Json, Kind, Resource, dig
 from core.model import sources
 from core.model.digests import Key
 from core.model.history import Undone
+from core.model.pods import Pod, has_ended, project
 from core.model.record import Record
 from core.model.sources import REJECTED_CAUSE, Source, SourceRef
-from core.model.workload import WorkloadKey
+from core.model.workload import Workload, WorkloadKey
 from core.pacing import namespaces, undone
 from core.pacing.namespaces import Namespace
 from handler.read import keyring
@@ -101,6 +102,17 @@ class Survey(Reader):
             return index
 
         return self.once(("pods", namespace), read)
+
+    def pods_of_jobs(self, workload: Workload) -> list[Pod] | None:
+        """Those that run for a Job, or for any Job of a CronJob. None if they may not be listed."""
+        namespace, owners = workload.key.namespace, {workload.uid}
+        if (index := self.pods(namespace)) is None:
+            return None
+        for live in self.all_workloads(namespace) if workload.kind.is_scheduled else ():
+            if workload.uid in kinds.owner_uids(live.object):
+                owners.add(live.workload.uid)
+        running = (pod for uid in owners for pod in index.owned_by(uid) if not has_ended(pod))
+        return list(map(project, running))
 
     def one_workload(self, kind: Kind, namespace: str, name: str) -> Live:
         found = self.api.get(kind, namespace, name)

@@ -64,6 +64,12 @@ def consumer(ns, *uses, annotations=AUTO, **options):
     return app
 
 
+def bare_pod(ns, name, *uses):
+    spec = workload("Deployment", "any", uses=uses)["spec"]["template"]["spec"]
+    pod = ns.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+    wait_for(lambda: pod.get()["status"]["phase"] == "Running")
+
+
 def recorded(app, expected):
     """The handler's answer, which the gauges show."""
     exporter = app.ns.pair.exporter
@@ -73,8 +79,7 @@ def recorded(app, expected):
 def test_pods_that_follow_nothing_are_named_and_give_3(shop, run):
     secret = shop.secret()
     password = secret.use("env")
-    spec = workload("Deployment", "any", uses=[password])["spec"]["template"]["spec"]
-    shop.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "bare"}, "spec": spec})
+    bare_pod(shop, "bare", password)
     options = {"uses": [password], "replicas": 1}
     apps = [
         shop.deployment("follower", annotations=AUTO, **options),
@@ -103,6 +108,87 @@ def test_pods_that_follow_nothing_are_named_and_give_3(shop, run):
     for name in ("bare", *names(apps[1])):
         shop.cluster.delete("Pod", name, shop.name)
     assert run("wait", secret).code == 0
+
+
+def test_a_source_that_nothing_follows_is_not_done(shop, run):
+    secret = shop.secret()
+    consumer(shop, secret, annotations={f"{R}/atuo": "true"})
+    secret.edit()
+    assert run("wait", secret).code == 3
+
+
+def test_a_pod_that_follows_nothing_is_old_after_a_removed_key_and_not_after_a_label(shop, run):
+    config, other = shop.configmap(data={"key": "1", "old": "1"}), shop.configmap()
+    bare_pod(shop, config.name, config)
+    app = consumer(shop, config, other)
+    app.wait_recorded()
+
+    shop.cluster.replace(
+        config.get() | {"metadata": {"name": config.name, "labels": {"a": "b"}}}, shop.name
+    )
+    assert run("wait", config).code == 0
+
+    for count, (source, change) in enumerate([(config, {"old": None}), (other, None)], 1):
+        source.edit(change)
+        app.wait_rolls(count)
+        assert run("wait", config).code == 3
+
+
+@pytest.mark.parametrize("is_older", [True, False], ids=["made before", "made with the deploy"])
+def test_a_source_under_a_new_name_is_done_only_once_the_deploy_is(shop, run, is_older):
+    early, first = shop.configmap(), shop.configmap()
+    app = consumer(shop, first)
+    second = early if is_older else shop.configmap()
+    name = "/spec/template/spec/containers/0/envFrom/0/configMapRef/name"
+    shop.kubelet.hold(app)
+    try:
+        app.patch([{"op": "replace", "path": name, "value": second.name}], type="json")
+        wait_for(lambda: f"configmap/{second.name}" in (app.record or {}).get("sources", ()))
+
+        assert [run("wait", one, "--timeout=0").code for one in (second, app)] == [4, 4]
+        assert state(run, app)["state"] == "rolling"
+    finally:
+        shop.kubelet.release()
+    assert (run("wait", second).code, app.rolls) == (0, 1)
+
+
+def test_an_orphan_that_a_new_workload_adopts_is_unverified(shop, run):
+    config = shop.configmap()
+    options = {"uses": [config], "replicas": 1, "spec": {"updateStrategy": {"type": "OnDelete"}}}
+    old = shop.statefulset(annotations=AUTO, **options)
+    serving(old)
+    shop.kubectl("delete", f"statefulset/{old.name}", "--cascade=orphan")
+    config.edit()
+    next_second()
+
+    app = shop.statefulset(old.name, annotations=AUTO, **options)
+
+    serving(app)
+    assert (run("wait", app).code, shop.kubelet.running(app, config)) == (3, ["initial"])
+
+
+@pytest.mark.parametrize("kind", ["Job", "CronJob"])
+def test_a_job_that_started_on_older_content_holds_wait_until_it_ends(shop, run, kind):
+    config = shop.configmap()
+    app = shop.workload(kind, uses=[config])
+    if kind == "CronJob":
+        shop.kubectl("create", "job", f"by-hand-{app.name}", f"--from=cronjob/{app.name}")
+
+    def started():
+        pods = shop.list("Pod")
+        return [p for p in pods if config.name in str(p) and p["status"]["phase"] == "Running"]
+
+    (pod,) = wait_for(started)
+    next_second()
+    config.edit()
+    app.annotate(AUTO)
+    app.wait_recorded()
+
+    held = run("wait", app, "--timeout=0")
+    assert (held.code, "still runs" in held.err) == (4, True)
+    with shop.kubelet.working:
+        shop.kubelet.finish(pod)
+    assert run("wait", config).code == 0
 
 
 def test_a_container_that_a_webhook_injected_counts_though_its_workload_is_a_consumer(shop, run):
@@ -164,6 +250,13 @@ def test_pods_from_before_an_optional_source_are_stale(shop, run):
     assert (run("wait", config, "--timeout=0").code, app.rolls) == (4, 0)
     run("restart", app)
     assert (run("wait", config).code, shop.kubelet.running(app, config)) == (0, ["initial"])
+
+    next_second()
+    config.delete()
+    assert "has been deleted" in state(run, app)["detail"]
+    run("restart", app)
+    app.wait_rolls(2)
+    assert run("wait", app).code == 0
 
 
 def test_a_return_to_the_first_pods_after_two_bad_edits_is_stale(shop, run):

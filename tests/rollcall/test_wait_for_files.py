@@ -48,6 +48,19 @@ def test_it_passes_only_once_the_contents_have_arrived(ns, wait):
     assert wait(MANIFESTS.replace("binaryData: {blob: AAE=}\n", "")).code == 4
 
 
+@pytest.mark.parametrize("how", ["--server-side=false", "--server-side"])
+@pytest.mark.parametrize("data", [{"a": "1"}, {}], ids=["a leftover", "filled by a controller"])
+def test_a_key_that_an_apply_leaves_in_place_is_not_waited_for(ns, wait, how, data):
+    ns.configmap("app", {"a": "1", "b": "1"})
+    metadata = {"name": "app", "labels": {"team": "shop"}}
+    manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+    assert wait(json.dumps(manifest)).code == 4
+
+    ns.kubectl("apply", how, "-f", "-", stdin=json.dumps(manifest))
+
+    assert wait(json.dumps(manifest)).code == 0
+
+
 def test_json_may_escape_an_emoji(ns, wait):
     ns.configmap("app", {"key": "\N{GRINNING FACE}"})
     assert wait(json.dumps(ns.get("ConfigMap", "app"))).code == 0

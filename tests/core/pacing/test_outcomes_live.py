@@ -290,7 +290,7 @@ def test_a_pod_that_writes_its_own_source_comes_to_rest(app, kubelet, waiting):
 
 
 @pytest.mark.parametrize("kind", ["Job", "CronJob"])
-def test_a_run_that_fails_fails_its_roll(ns, pair, kubelet, kind):
+def test_a_run_that_fails_fails_its_roll(ns, pair, kubelet, module_launch, kind):
     config = ns.configmap()
     workload = ns.workload(kind, uses=[config], annotations=AUTO)
     workload.wait_recorded()
@@ -310,6 +310,7 @@ def test_a_run_that_fails_fails_its_roll(ns, pair, kubelet, kind):
     with kubelet.working:
         kubelet.finish(pod, "Failed")
     assert ended(workload, "failed")["cause"] == f"job/{job}: the Job failed (BackoffLimitExceeded)"
+    assert module_launch.command("wait", f"configmap/{config.name}", "-n", ns).returncode == 1
 
 
 def test_a_later_bad_deploy_is_not_our_failure(app, pair, kubelet):

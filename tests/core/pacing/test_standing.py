@@ -22,6 +22,7 @@ from tests.core.pacing.scenes import (
     when,
     workload,
 )
+from tests.support.manifests import Use
 
 DIGEST = "sha256:0123456789abcdef"
 USES = {"containers": [{"name": "app", "envFrom": [{"configMapRef": {"name": "app"}}]}]}
@@ -71,12 +72,18 @@ WRITTEN = entry(origin=record.WRITTEN)
         (WRITTEN, pod(running(1), created=-1), True),
         (WRITTEN, pod(created=-1), True),
         (entry(origin=record.APPEARED), started(-1, spec=USES), False),
-        (entry(origin=record.APPEARED), started(-1), True),  # it never asked for the source
         (entry(origin=record.IMMUTABLE), started(100), False),
     ],
 )
 def test_a_pod_has_a_content_only_if_it_started_while_that_was_live(one, subject, has_it):
     assert standing.has_content(WEB, having(one), SOURCE, subject) == has_it
+
+
+@pytest.mark.parametrize(("status", "has_it"), [(ROLLING, False), (DONE, True)])
+def test_a_pod_without_the_source_is_old_only_until_the_rollout_is_over(status, has_it):
+    """Afterwards it is a webhook that has taken the reference out."""
+    subject = workload(status, uses=[Use("ConfigMap", "app")])
+    assert standing.has_content(subject, having(entry()), SOURCE, started(1)) == has_it
 
 
 @pytest.mark.parametrize("skew", [-600, 600])
