@@ -20,7 +20,7 @@ from core.model.pods import Pod
 from core.model.record import CLOCK_SLACK, Entry, Period, Record
 from core.model.sources import ABSENT, Source, version_of
 from core.model.writes import START_SLACK
-from core.pacing import expiry, standing
+from core.pacing import expiry, standing, undone
 from core.pacing.facts import UNKNOWN, Unknown
 from handler.read.compare import Comparison, SourceChange
 from handler.read.snapshot import Snapshot
@@ -223,8 +223,9 @@ class _Timeline:
         if self._edits is not None:
             return self._edits > 1
         # Its data's manager has written, and yet neither the data nor anything else is different.
+        # An undo leaves annotations of its own.
         is_rewritten = source.writes.is_edited and source.writes.at >= self._read_at
-        return is_rewritten and old.metadata == source.metadata
+        return is_rewritten and (old.metadata == source.metadata or undone.is_last_write(source))
 
     def _was_edited_under_pods(self) -> bool:
         """Anyone may say that a source was updated. With no entry, `managedFields` must agree."""

@@ -9,6 +9,7 @@ import math
 import time
 
 from core.model import managers
+from core.pacing import undoing
 from tests.model.controllers import Controllers
 from tests.model.kubelet import Kubelet
 from tests.model.ledger import Ledger, Version
@@ -109,7 +110,10 @@ class Fleet(System):
     def resume(self, source):
         """As `rollcall resume`."""
         change = self.live(source) and self._stage_judge.change(source)
-        if ids := change and change.resume_ids:
+        records = filter(None, map(self.truth.record, self.names())) if self.live(source) else ()
+        label = f"{SOURCES[source].lower()}/{source}"
+        rejected = {halt.roll for one in records if (halt := undoing.rejections(one).get(label))}
+        if ids := [*(change.resume_ids if change else ()), *sorted(rejected)]:
             self.set(source, "resume", ",".join([self.setting(source, "resume"), *ids]))
         return bool(ids)
 

@@ -6,7 +6,9 @@ from msgspec import json
 
 from core.base import values
 from core.kube.api import FIELD_MANAGER, Api, ApiError
+from core.model import managers
 from core.model.record import ANNOTATION
+from core.model.sources import UNDONE
 from tests.model import kept
 from tests.support import manifests
 
@@ -54,7 +56,10 @@ class Server:
         if "data" in new and new["data"] != (old and old["data"]):
             time = values.rfc3339(self._clock()) if old else metadata["creationTimestamp"]
             entry = {"manager": by, "operation": "Update", "time": time}
-            metadata["managedFields"] = [entry | {"fieldsV1": {"f:data": {"f:key": {}}}}]
+            fields = {"f:data": {"f:key": {}}}
+            if by == managers.UNDO:
+                fields["f:metadata"] = {"f:annotations": {f"f:{UNDONE}": {}}}
+            metadata["managedFields"] = [entry | {"fieldsV1": fields}]
         if "spec" in new:
             is_edited = not old or _counted(plural, old) != _counted(plural, new)
             metadata["generation"] = (old["metadata"]["generation"] if old else 0) + is_edited

@@ -197,6 +197,19 @@ def test_a_story_ends_with_the_rolls_and_holds_it_calls_for(name):
     fleet.finish()
 
 
+@pytest.mark.parametrize(
+    "story",
+    [
+        # A pod starts on a content that is undone before the pod's workload has recorded it.
+        "add c b; set one on-failure undo; run 20; refuse c; deploy c; edit one hang"
+        "; crash_exporter",
+        "add d; set one on-failure undo; run 20; edit one crash; settle; revert one; insist",
+    ],
+)
+def test_a_story_that_a_search_found_keeps_every_promise(story):
+    assert not broken_by(story)
+
+
 @pytest.mark.parametrize("cap", [0, 1])
 def test_the_way_back_waits_for_no_bake_and_those_that_are_down_go_first(cap):
     fleet = begin(f"cap {cap}; {THREE}; edit one; settle; crash_pod c; revert one; run 40")
