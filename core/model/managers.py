@@ -35,14 +35,12 @@ def owners_in(configmap: Json) -> tuple[Owner, ...]:
 
 
 def appliers_of(source: Json) -> set[str]:
-    """The managers that remove a key only if they have written it themselves."""
+    """The managers that apply it, on the server's side or the client's."""
     last_applied = ("fieldsV1", "f:metadata", "f:annotations", f"f:{LAST_APPLIED}")
     return {
         entry.get("manager", "")
         for entry in entries_in(source)
-        if entry.get("operation") == _APPLY
-        or entry.get("manager") == "helm"
-        or dig(entry, *last_applied) is not None
+        if entry.get("operation") == _APPLY or dig(entry, *last_applied) is not None
     }
 
 

@@ -122,6 +122,7 @@ class Source:
     is_immutable: bool = False
     managed: Json = field(default_factory=dict, repr=False, compare=False)
     """An object with only its `managedFields`."""
+    last_applied: str = field(default="", repr=False, compare=False)
 
 
 def settings_of_source(annotations: Mapping[str, str]) -> Mapping[str, str]:
@@ -159,6 +160,7 @@ def from_object(ref: SourceRef, found: Json, settings: Settings) -> Source:
         writes=writes_in(metadata),
         metadata=short_hash(repr((described, owned)))[:4],
         is_immutable=bool(found.get("immutable")),
+        last_applied=annotations.get(LAST_APPLIED, ""),
         managed={"metadata": {"managedFields": metadata.get("managedFields")}},
     )
 

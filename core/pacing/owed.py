@@ -123,7 +123,8 @@ def worth_a_look_at(workload: Workload, written: Record, facts: Facts) -> float 
         or watched.flipped_at > watched.looked_at
     ):
         return watched.since
-    is_change = any(entry.outdated and not entry.origin for entry in written.sources.values())
+    outdated = (entry for entry in written.sources.values() if entry.outdated)
+    is_change = any(workload.kind.optional or not entry.origin for entry in outdated)
     looks = (written_at + seconds for seconds in _LOOKS if is_change)
     return next((moment for moment in looks if moment > watched.looked_at), None)
 

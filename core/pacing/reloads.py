@@ -19,6 +19,7 @@ from core.model import record
 from core.model.pods import Pod
 from core.model.record import Record, Roll
 from core.model.reload_note import Note, note_of
+from core.model.sources import ABSENT
 from core.model.troubles import containers_of
 from core.model.workload import Workload
 from core.pacing import looks, standing
@@ -39,7 +40,8 @@ _BREAKS_WITHIN = 60
 def labels_of(written: Record) -> list[str]:
     """The sources that a reload gives to the pods. An unfinished one may have left some."""
     sources = written.roll.sources if written.roll else {}
-    return [k for k, e in written.sources.items() if e.since and (e.outdated or k in sources)]
+    present = ((k, e) for k, e in written.sources.items() if e.version != ABSENT)
+    return [k for k, e in present if e.since and (e.outdated or k in sources)]
 
 
 def lacking(workload: Workload, written: Record, pods: Sequence[Pod]) -> list[Pod]:

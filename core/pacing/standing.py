@@ -71,9 +71,12 @@ def has_content(workload: Workload, written: Record, label: str, pod: Pod) -> bo
 def is_from_before_use(workload: Workload, label: str, pod: Pod) -> bool:
     """Whether a deploy has brought the source in, as Kustomize does with each new name.
 
-    After a rollout, only a webhook can have left a running pod without it.
+    After a rollout, only a webhook can have left a running pod without it. Knative and Argo keep
+    their old pods for a while longer.
     """
-    is_replaced = workload.progress.phase == "complete" and not pod.deleting
+    is_replaced = workload.progress.phase == "complete" and not (
+        pod.deleting or workload.kind.optional
+    )
     if is_replaced or not _use_in(workload.uses, label):
         return False
     return not _use_in(uses_of(pod.object.get("spec")), label)

@@ -115,7 +115,7 @@ def _of_old_pods(
     if workload.kind.runs_jobs:
         return State("rolling", f"a Job that may have older content of {outdated[0]} still runs")
     if gone := [label for label in outdated if record.sources[label].version == ABSENT]:
-        return State("stale", f"pods started on {gone[0]}, which has been deleted since")
+        return State("stale", f"pods may have started on {gone[0]}, which has been deleted since")
     progress, origins = workload.progress, {k: record.sources[k].origin for k in outdated}
     sure = [
         label
@@ -131,8 +131,8 @@ def _of_old_pods(
         return State("unverified", f"{outdated[0]} {standing.DOUBTS[origins[outdated[0]]]}")
     if origins[sure[0]] == records.APPEARED:
         return State("stale", f"pods started before {sure[0]} existed")
-    if workload.kind.history == "always-new" and progress.phase == "complete":
-        return State("rolling", "pods of an earlier Revision still run")
+    if workload.kind.optional and progress.phase == "complete":
+        return State("rolling", "pods of an earlier revision still run")
     why = f": {progress.detail}" if progress.detail else ", and nothing replaces them"
     return State("stale", f"pods have older content of {sure[0]}{why}")
 

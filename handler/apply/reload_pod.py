@@ -140,7 +140,7 @@ class PodReload:
     def _has_files(self, wanted: Wanted) -> bool | None:
         """None if they cannot be read."""
         data = wanted.source.data
-        for mount in self._mounts(wanted):
+        for mount in self._mounts_to_check(wanted):
             files = mount.files(data.keys() & wanted.keys)
             if len(files) > _MOST_FILES or not (mount.is_alone or wanted.has_new_values):
                 return None
@@ -161,6 +161,13 @@ class PodReload:
         found = list(mounts_of(self.pod.object["spec"], wanted.source.ref))
         named = [mount for mount in found if mount.container == self.how.container]
         return named or [mount for mount in found if mount.container == found[0].container]
+
+    def _mounts_to_check(self, wanted: Wanted) -> list[Mount]:
+        """A volume that names its keys may lack the one that has changed."""
+        own = self._mounts(wanted)
+        if self.how.command or not all(mount.items for mount in own):
+            return own
+        return list(mounts_of(self.pod.object["spec"], wanted.source.ref))
 
     def _read(self, mount: Mount, command: Sequence[str], size: int) -> bytes | None:
         """None if the image has no such program."""

@@ -58,7 +58,7 @@ def _of_source(asked: Question, pending: Pending, label: str) -> str:
 def _told(asked: Question, found: list[Mount]) -> list[Mount]:
     """Those of these mounts whose container gets to hear of the change."""
     spec, how = asked.snapshot.template.get("spec"), asked.snapshot.policy.reload
-    if how is None or how.url:
+    if how is None or not (how.command or (how.url and how.container)):
         return found
     # A named container that mounts no source is there to signal the others.
     users = {m.container for ref in asked.refs.values() for m in mounts.mounts_of(spec, ref)}

@@ -117,7 +117,7 @@ class _Timeline:
         return replace(
             new,
             since=old.since,
-            changed=old.changed,
+            changed=old.changed or self._changed_by_writes,
             origin=old.origin,
             earlier=earlier,
             rolled=old.rolled,
@@ -149,11 +149,9 @@ class _Timeline:
 
     def _adopted(self, source: Source) -> Entry:
         """Nothing restarts, but pods that are older than its last write cannot be vouched for."""
-        is_undated = not source.writes.at and bool(source.data)
-        entry = replace(self.new, changed=source.created)
-        if source.writes.is_edited or is_undated:
-            since, origin = self._after_last_write(source), record.WRITTEN
-            entry = replace(entry, changed=since)
+        entry = replace(self.new, changed=self._changed_by_writes)
+        if _may_be_edited(source):
+            since, origin = entry.changed, record.WRITTEN
         elif self._is_optional:
             # Where it was seen to be absent, a start in the same second may have come first.
             since, origin = source.created + (self.old.version == ABSENT), record.APPEARED
@@ -240,6 +238,13 @@ class _Timeline:
         return (source.writes.at or math.floor(self.now)) + 1
 
     @property
+    def _changed_by_writes(self) -> float:
+        if not (self.source and self._has_data):
+            return 0
+        is_edited = _may_be_edited(self.source)
+        return self._after_last_write(self.source) if is_edited else self.source.created
+
+    @property
     def _edits(self) -> int | None:
         """Since its entry, if the exporter has counted them up to the version that was read."""
         is_counted = self.seen and self.seen.version == version_of(self.source)
@@ -265,3 +270,7 @@ class _Timeline:
     @property
     def _is_optional(self) -> bool:
         return self._is_used and not (self.follow.use and self.follow.use.required)
+
+
+def _may_be_edited(source: Source) -> bool:
+    return source.writes.is_edited or (not source.writes.at and bool(source.data))

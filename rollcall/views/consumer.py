@@ -110,6 +110,8 @@ class ConsumerStatus:
             return []
         doubted = (k for k in labels or self.labels if asked.condition(k) == "unverified")
         found = [f"{label}: {self.condition_detail(label)}" for label in doubted]
+        if self.pods is None and self.live.workload.kind.runs_jobs:
+            found.append("you may not list Jobs and pods, so an earlier run may have older content")
         return found + [
             f"you may not list {kinds.SOURCES[kind].plural}, so a pattern may match more"
             for kind in sorted(asked.snapshot.interest.searched_kinds)

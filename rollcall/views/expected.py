@@ -38,7 +38,8 @@ class Expected:
         """What the source has once the manifest is applied, less its ignored keys.
 
         A key that the manifest lacks goes only if the manifest's own writer has it. That one has
-        some of the manifest's keys too, and applies the source if anything does.
+        some of the manifest's keys too, and applies the source if anything does. A client-side
+        apply also removes any key of the manifest before, whoever has it.
         """
         appliers = managers.appliers_of(live.managed)
         others = {
@@ -47,7 +48,7 @@ class Expected:
             if (self.data and self.data.keys().isdisjoint(owner.keys))
             or (appliers and owner.manager not in appliers)
             for key in owner.keys
-        }
+        } - _last_applied_keys(live)
         kept = {key: value for key, value in live.data.items() if key in others}
         return _counted(kept | dict(self.data), live)
 
@@ -112,6 +113,14 @@ def _bytes(text: Any, is_encoded: bool) -> bytes:
         return base64.b64decode("".join((text or "").splitlines()), validate=True)
     except (binascii.Error, ValueError):
         raise ValueError("is not base64") from None
+
+
+def _last_applied_keys(live: Source) -> set[str]:
+    try:
+        manifest = json.loads(live.last_applied or "{}")
+    except (ValueError, RecursionError):
+        return set()
+    return {key for name in _FIELDS[live.ref.kind] for key in strings_in(manifest, name)}
 
 
 def _counted(data: Mapping[str, bytes], live: Source) -> dict[str, bytes]:

@@ -5,6 +5,7 @@ the same for 10 workloads as for 1,000. A source's content is read only if its v
 recorded one. Whatever is refused becomes a note or a doubt, and is never taken for an absence.
 """
 
+import functools
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -106,11 +107,15 @@ class Survey(Reader):
     def pods_of_jobs(self, workload: Workload) -> list[Pod] | None:
         """Those that run for a Job, or for any Job of a CronJob. None if they may not be listed."""
         namespace, owners = workload.key.namespace, {workload.uid}
-        if (index := self.pods(namespace)) is None:
+        jobs: list[Live] | None = []
+        if workload.kind.is_scheduled:
+            read = functools.partial(_allowed, lambda: self.workloads(kinds.JOB, namespace))
+            jobs = self.once(("jobs", namespace), read)
+        if jobs is None or (index := self.pods(namespace)) is None:
             return None
-        for live in self.all_workloads(namespace) if workload.kind.is_scheduled else ():
-            if workload.uid in kinds.owner_uids(live.object):
-                owners.add(live.workload.uid)
+        owners.update(
+            job.workload.uid for job in jobs if workload.uid in kinds.owner_uids(job.object)
+        )
         running = (pod for uid in owners for pod in index.owned_by(uid) if not has_ended(pod))
         return list(map(project, running))
 

@@ -4,7 +4,6 @@ The pods are a stand-in kubelet's.
 """
 
 import threading
-import time
 from contextlib import closing
 
 import pytest
@@ -12,7 +11,7 @@ import pytest
 from core.kube.api import Api, ApiError
 from tests.support.kubelet import Kubelet
 from tests.support.manifests import AUTO, Use, workload
-from tests.support.waiting import wait_for
+from tests.support.waiting import next_second, wait_for
 
 QUICK = "--healthy-period=0.3s"
 FLAGS = (QUICK, "--is-Argo-Rollouts")
@@ -51,11 +50,6 @@ def serving(*apps):
     """Returns in a later second than their pods started in, as times are whole seconds."""
     wait_for(lambda: all(app.get()["status"].get("availableReplicas") for app in apps))
     next_second()
-
-
-def next_second(seconds=1):
-    later = int(time.time()) + seconds
-    wait_for(lambda: time.time() >= later, "a later second")
 
 
 def consumer(ns, *uses, annotations=AUTO, **options):

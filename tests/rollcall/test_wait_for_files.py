@@ -61,6 +61,19 @@ def test_a_key_that_an_apply_leaves_in_place_is_not_waited_for(ns, wait, how, da
     assert wait(json.dumps(manifest)).code == 0
 
 
+def test_a_key_that_a_client_side_apply_will_remove_is_waited_for_whoever_has_it(ns, wait):
+    def manifest(**data):
+        typed = {"apiVersion": "v1", "kind": "ConfigMap"}
+        return json.dumps(typed | {"metadata": {"name": "app"}, "data": data})
+
+    ns.configmap("app", {"a": "1", "b": "1"})
+    ns.kubectl("apply", "-f", "-", stdin=manifest(a="1", b="1"))
+    assert wait(manifest(a="1")).code == 4
+
+    ns.kubectl("apply", "-f", "-", stdin=manifest(a="1"))
+    assert wait(manifest(a="1")).code == 0
+
+
 def test_json_may_escape_an_emoji(ns, wait):
     ns.configmap("app", {"key": "\N{GRINNING FACE}"})
     assert wait(json.dumps(ns.get("ConfigMap", "app"))).code == 0

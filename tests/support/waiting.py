@@ -23,3 +23,9 @@ def _source(function):
         return " ".join(inspect.getsource(function).split())
     except (OSError, TypeError):
         return repr(function)
+
+
+def next_second(seconds=1):
+    """The API server's times are whole seconds, so only this puts two writes in order."""
+    later = int(time.time()) + seconds
+    wait_for(lambda: time.time() >= later, "a later second")

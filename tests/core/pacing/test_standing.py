@@ -79,10 +79,16 @@ def test_a_pod_has_a_content_only_if_it_started_while_that_was_live(one, subject
     assert standing.has_content(WEB, having(one), SOURCE, subject) == has_it
 
 
-@pytest.mark.parametrize(("status", "has_it"), [(ROLLING, False), (DONE, True)])
-def test_a_pod_without_the_source_is_old_only_until_the_rollout_is_over(status, has_it):
-    """Afterwards it is a webhook that has taken the reference out."""
-    subject = workload(status, uses=[Use("ConfigMap", "app")])
+@pytest.mark.parametrize(
+    ("status", "kind", "has_it"),
+    [
+        (ROLLING, kinds.DEPLOYMENT, False),
+        (DONE, kinds.DEPLOYMENT, True),  # A webhook has taken the reference out.
+        ({"phase": "Healthy"}, kinds.ROLLOUT, False),
+    ],
+)
+def test_a_pod_without_the_source_is_from_before_a_deploy(status, kind, has_it):
+    subject = workload(status, kind, uses=[Use("ConfigMap", "app")])
     assert standing.has_content(subject, having(entry()), SOURCE, started(1)) == has_it
 
 

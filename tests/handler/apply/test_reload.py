@@ -1,20 +1,22 @@
 """`rollcall/action: reload`, through the real API server. The pods and their exec are stand-ins."""
 
-import time
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from core.config import reload
+from core.model import record
 from core.model.mounts import mounts_of
 from core.model.sources import SourceRef
+from core.pacing import reloads
 from tests.support import manifests
 from tests.support.containers import ENDLESS, OUTPUT, REFUSED, Containers
 from tests.support.kubelet import Kubelet
 from tests.support.manifests import AUTO, Use
 from tests.support.offline import Offline
 from tests.support.proxy import Proxy, Refusal
-from tests.support.waiting import wait_for
+from tests.support.waiting import next_second, wait_for
 
 QUICK = "--healthy-period=0.3s"
 WATCHES = AUTO | {"rollcall/action": "reload"}
@@ -47,8 +49,7 @@ def running(ns, uses, annotations=COMMAND, replicas=3, count=1, kind="Deployment
     for app in apps:
         app.wait_recorded()
         wait_for(lambda app=app: app.get()["status"].get("availableReplicas") == replicas)
-    later = int(time.time()) + 1
-    wait_for(lambda: time.time() > later, "a second in which no pod has started")
+    next_second()
     return apps if count > 1 else apps[0]
 
 
@@ -195,7 +196,7 @@ NAMED = {"rollcall/reload-container": "app"}
 
 
 @pytest.mark.parametrize(
-    ("uses", "annotations", "reloads"),
+    ("uses", "annotations", "in_place"),
     [
         ([("items", "x", "app"), ("items", "y", "init-render")], {}, False),
         ([("items", "x", "app"), ("items", "y", "shipper")], {}, False),
@@ -204,9 +205,10 @@ NAMED = {"rollcall/reload-container": "app"}
         ([("volume", "", "init-render")], {}, False),
         ([("volume", "", "shipper"), ("items", "x", "app")], NAMED, False),
         ([("volume", "", "shipper")], NAMED, True),  # It is there to signal the other.
+        ([("items", "x", "app"), ("items", "y", "shipper")], {"rollcall/reload-command": ""}, True),
     ],
 )
-def test_a_key_for_a_container_that_is_not_told_restarts_the_pods(uses, annotations, reloads):
+def test_a_key_for_a_container_that_is_not_told_restarts_the_pods(uses, annotations, in_place):
     uses = [Use("ConfigMap", "app", *use) for use in uses]
     web = Offline(uses=uses, annotations=COMMAND | annotations)
     web.put("ConfigMap", "app", {"x": "1", "y": "1"})
@@ -215,7 +217,12 @@ def test_a_key_for_a_container_that_is_not_told_restarts_the_pods(uses, annotati
     web.put("ConfigMap", "app", {"x": "1", "y": "2"})
 
     decision = web.look()
-    assert (decision.action, decision.reloads) == ("rolled", reloads)
+    assert (decision.action, decision.reloads) == ("rolled", in_place)
+
+
+def test_a_source_that_is_deleted_during_its_reload_is_not_reloaded_again():
+    entry = record.Entry("absent", "sha256:gone", since=1, changed=2, outdated=True)
+    assert not reloads.labels_of(replace(record.blank("uid"), sources={"configmap/app": entry}))
 
 
 def test_a_file_that_another_mount_covers_is_not_checked():
