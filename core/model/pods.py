@@ -20,6 +20,7 @@ from core.model.workload import Workload
 
 HASH_LABELS = ("pod-template-hash", "rollouts-pod-template-hash")
 
+_REVISION_LABELS = (*HASH_LABELS, "controller-revision-hash")
 _STEPS = ("PodReadyToStartContainers", "Initialized")
 # A waiting container has no time of its own, so its trouble dates from the last write of the pod's
 # status. This bounds that, for a runtime that words its error anew at each try.
@@ -59,6 +60,12 @@ class Pod:
     @property
     def started(self) -> float:
         return self.started_at if self.has_started else 0.0
+
+    @property
+    def revision(self) -> str:
+        """The hash of its ReplicaSet or ControllerRevision."""
+        labels = strings_in(self.object, "metadata", "labels")
+        return next((hash_in(labels[name]) for name in _REVISION_LABELS if name in labels), "")
 
     @property
     def has_failed(self) -> bool:
@@ -105,6 +112,10 @@ def project(found: Json) -> Pod:
         troubled_at=min(_reported_at(found) or set_up, set_up + _LONGEST_SETTLING),
         object=found,
     )
+
+
+def hash_in(revision_name: str) -> str:
+    return revision_name.rpartition("-")[2]
 
 
 def selector_query(selector: object) -> dict[str, str]:

@@ -63,7 +63,8 @@ def trouble_of(pod: Json) -> Trouble:
     """For a pod that is not Ready."""
     sort, words = _of_pod(pod) or max(
         (_of_container(one) for one in containers_of(pod) if not one.get("ready")),
-        key=lambda trouble: trouble.sort,
+        # An app may well fail for want of a sidecar whose image cannot be pulled.
+        key=lambda trouble: (trouble.sort == Sort.BLOCKED, trouble.sort),
         default=Trouble(Sort.CREATING, " is not ready"),
     )
     if sort == Sort.CREATING and (node := dig(pod, "spec", "nodeName")):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from core.kube.kinds import APPS, dig, objects_in
 from core.model.pods import Pod
-from core.model.record import BY_CLUSTER, BY_CONTENT, BY_OTHER, BY_UNKNOWN
+from core.model.record import BY_CLUSTER, BY_CONTENT, BY_OTHER, BY_UNKNOWN, CLOCK_SLACK
 from core.model.troubles import Sort
 from core.model.workload import Workload
 
@@ -48,7 +48,7 @@ def cause_of(
         (pod for pod in judged if not pod.ready),
         key=lambda pod: (-pod.trouble.sort, -pod.restarts, pod.created, pod.name),
     )
-    causes = [_of_pod(pod, pods, now) for pod in troubled]
+    causes = [_of_pod(pod, pods, now, began) for pod in troubled]
     if failure := next((cause for cause in causes if cause.fails), None):
         return failure
     if workload.progress.refusal:
@@ -74,8 +74,11 @@ def of_failed_pods(failed: Sequence[Pod]) -> Cause | None:
     return Cause(f"{first.trouble.text}, as have {len(own) - 1} more", BY_CONTENT, fails=True)
 
 
-def _of_pod(pod: Pod, pods: Sequence[Pod], now: float) -> Cause:
+def _of_pod(pod: Pod, pods: Sequence[Pod], now: float, began: float = 0) -> Cause:
     sort, text = pod.trouble
+    # A pod that reloads may have had its three exits in the course of months.
+    if sort == Sort.CRASHED and pod.started_at < began - CLOCK_SLACK:
+        sort = Sort.UNREADY
     if sort >= Sort.NOT_CREATED:
         has_lasted = sort > Sort.NOT_CREATED or now >= pod.troubled_at + _NOT_CREATED_FOR
         return Cause(text, BY_CONTENT, fails=has_lasted, since=pod.troubled_at)

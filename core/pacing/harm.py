@@ -42,7 +42,10 @@ def doubt_in(workload: Workload, pods: Sequence[Pod], changed: float, now: float
     if any(pod.has_failed or now >= pod.ready_changed + patience for pod in troubled):
         return BY_OTHER
     is_unproven = progress.phase != "complete" or not any(pod.ready for pod in running)
-    return BY_UNKNOWN if troubled and is_unproven else ""
+    # A deploy whose image is still being pulled has yet to show whether it works.
+    working = {pod.revision for pod in running if pod.ready}
+    is_starting = any(pod.revision not in working and pod.created < changed for pod in running)
+    return BY_UNKNOWN if (troubled or is_starting) and is_unproven else ""
 
 
 def exposed(pods: Sequence[Pod], changed: float) -> list[Pod]:

@@ -2,14 +2,11 @@
 
 from core.following.markers import value_in
 from core.kube import kinds
-from core.kube.kinds import strings_in
 from core.model import record
-from core.model.pods import HASH_LABELS, Pod
+from core.model.pods import Pod
 from core.model.record import CLOCK_SLACK, Record, Roll
 from core.model.reload_note import note_of
 from core.model.workload import Workload
-
-_REVISION_LABELS = (*HASH_LABELS, "controller-revision-hash")
 
 
 def own_roll(workload: Workload, written: Record | None) -> Roll | None:
@@ -43,8 +40,7 @@ def is_of_roll(workload: Workload, written: Record, pod: Pod) -> bool:
         note = note_of(pod)
         return note.roll == roll.id if note else pod.created >= int(roll.at)
     if roll.revision:
-        labels = strings_in(pod.object, "metadata", "labels")
-        return roll.revision in (hash_in(labels.get(name, "")) for name in _REVISION_LABELS)
+        return roll.revision == pod.revision
     # A marker can return to an earlier value, so it counts only on a pod that is young enough.
     is_young = pod.created >= began_at(roll) - CLOCK_SLACK
     if roll.marker:
@@ -57,7 +53,3 @@ def is_of_roll(workload: Workload, written: Record, pod: Pod) -> bool:
 def began_at(roll: Roll) -> float:
     """When its first pod can have been made. A deploy begins before Rollcall records it."""
     return roll.noticed if roll.carried else roll.at
-
-
-def hash_in(revision_name: str) -> str:
-    return revision_name.rpartition("-")[2]

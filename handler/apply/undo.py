@@ -35,7 +35,7 @@ _OVERTAKEN = Answer(undoing.REFUSED, "someone has written other content meanwhil
 _NOT_BY_CONTENT = {
     record.BY_CLUSTER: "the failure is the cluster's doing, not the content's",
     record.BY_OTHER: "the workload was broken already, by something else",
-    record.BY_UNKNOWN: "a deploy came with the change, and may be the cause",
+    record.BY_UNKNOWN: "something else may be the cause, such as a deploy or another change",
 }
 _NO_RIGHT = "Rollcall may not patch ConfigMaps; the chart's rollcall.allowUndo grants that"
 
@@ -95,7 +95,10 @@ class Undoer:
         answers = []
         for label in roll.contents:
             ref = SourceRef.from_label(label, snapshot.workload.key.namespace)
-            if not (ref and ref.kind == kinds.CONFIGMAP and label in roll.sources):
+            # Before a repair, the failure on that content has had its answer.
+            if not (
+                ref and ref.kind == kinds.CONFIGMAP and (label in roll.sources or not roll.repairs)
+            ):
                 continue
             # Whoever may edit the workload can name any ConfigMap in its record.
             if label not in written.sources or not snapshot.interest.may_follow(ref):
@@ -154,6 +157,8 @@ class _Failure:
         snapshot, roll = self.snapshot, self.roll
         if self.ref.namespace != snapshot.workload.key.namespace:
             raise _RefusedError("the workload that failed is in another namespace")
+        if self._label not in roll.sources:
+            raise _RefusedError(_also_for(min(roll.sources, default="something else")))
         if not blamed(roll, self._label):
             raise _RefusedError(_NOT_BY_CONTENT.get(roll.blame, "the failure's cause is unknown"))
         if roll.unsealed or not snapshot.is_sealed:
@@ -184,7 +189,7 @@ class _Failure:
             self.undoer.stores.bring_up_to_date(contents, live, keys, tell)
             contents = self._noted(source)
         revisions = history.with_undo(contents.revisions, mark)
-        self._check(revisions, live, source, wish)
+        self._check(revisions, live, wish)
         target = self._target(revisions, source)
         content, _ = contents.unpacked(target)
         if content.without(target.change.ignored).digest != target.change.digest:
@@ -201,12 +206,12 @@ class _Failure:
             contents.finish_undo(written, mark, tell)
         return _UNDONE
 
-    def _check(self, revisions: list[Revision], live: Json, source: Source, wish: Wish) -> None:
+    def _check(self, revisions: list[Revision], live: Json, wish: Wish) -> None:
         last = revisions[-1]
         if self.written.unsealed_at >= last.change.at:
             raise _RefusedError(_unsealed())
         if others := [label for label in self.roll.sources if label != self._label]:
-            raise _RefusedError(f"that restart was also for {others[0]}, which may be the cause")
+            raise _RefusedError(_also_for(others[0]))
         if live.get("immutable"):
             raise _RefusedError("the ConfigMap is immutable")
         if history.is_undo(revisions, last.id, undone.mark_in(live)):
@@ -215,9 +220,6 @@ class _Failure:
             revisions, last.id
         ):
             raise _RefusedError("this content was let through by `rollcall resume`")
-        if key := deployed_since(self.reader, source, last.id, last.change.at):
-            name = key if key.namespace == self.ref.namespace else "a follower in another namespace"
-            raise _RefusedError(f"{name} has been deployed since the change, and may need it")
 
     def _target(self, revisions: list[Revision], source: Source) -> Revision:
         target = history.way_back(revisions, revisions[-1].id, proved=True)
@@ -230,7 +232,16 @@ class _Failure:
                 f"revision {target.number} is not sealed with Rollcall's key; if "
                 "`rollcall history --diff` shows the right content, run `rollcall undo`"
             )
+        # The way back may skip contents, and a deploy may have come with one of those.
+        left_at = min(one.change.at for one in revisions if one.number > target.number)
+        if key := deployed_since(self.reader, source, revisions[-1].id, left_at):
+            name = key if key.namespace == self.ref.namespace else "a follower in another namespace"
+            raise _RefusedError(f"{name} has been deployed since the change, and may need it")
         return target
+
+
+def _also_for(label: str) -> str:
+    return f"that restart was also for {label}, which may be the cause"
 
 
 def _unsealed() -> str:

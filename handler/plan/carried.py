@@ -14,9 +14,10 @@ from core.following.dialects import reloader
 from core.kube.kinds import Json, objects_in, strings_in
 from core.model import digests, record
 from core.model.digests import Key
+from core.model.pods import hash_in
 from core.model.record import Record, Roll
 from core.model.sources import SourceRef, short_hash, version_of
-from core.pacing import last_roll, outcomes, standing
+from core.pacing import outcomes, standing
 from handler.plan import deferral, staged
 from handler.plan.question import Question
 from handler.read.compare import SourceChange
@@ -61,7 +62,7 @@ def with_roll(asked: Question, written: Record, changes: Sequence[SourceChange])
         keys={label: one.keys[:_MOST_KEYS] for label, one in by_label.items() if one.keys},
         template=workload.template,
         meaning=workload.meaning,
-        revision=last_roll.hash_in(asked.lookups.revision()),
+        revision=hash_in(asked.lookups.revision()),
         carried=True,
         writers=deferral.writers_of(asked, changes),
     )

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from core.model import record
+from core.model import history, record
 from core.model.history import Outcome
 from core.model.record import Entry, Halt, Record, Roll
 from core.model.sources import SourceRef
-from core.pacing import halts, last_roll, outcomes, ranks, undoing
+from core.pacing import halts, last_roll, outcomes, ranks, standing, undoing
 from core.pacing.facts import UNKNOWN
 from core.pacing.undoing import Stored, Wish
 from handler.read.snapshot import Lookups, Snapshot
@@ -78,8 +78,12 @@ def _roll(snapshot: Snapshot, roll: Roll) -> Roll:
     old = snapshot.record.roll if snapshot.record else None
     if old is None or old.id != roll.id:
         live = {label: one.content for label, one in snapshot.stored.items() if one.content}
-        # A repair for another source can show that a content was not to blame after all.
-        tried = {*roll.sources, *(old.contents if old and old.outcome == record.FAILED else ())}
+        # A roll for another source goes on to try out what the last one had not proved.
+        before = snapshot.record
+        unproved = (
+            (k for k in old.contents if not _is_proved(before, old, k)) if before and old else ()
+        )
+        tried = {*roll.sources, *unproved}
         labels = sorted(tried & live.keys())[:_MOST_CONTENTS]
         return replace(roll, contents={label: live[label] for label in labels})
     if roll.contents and not snapshot.is_sealed:
@@ -105,9 +109,12 @@ def notes_for(
 ) -> Iterator[Note]:
     """For a decision that is about to be written. Only a ConfigMap's own namespace judges it."""
     old, home = snapshot.record, snapshot.workload.key.namespace
-    if not (old and old.roll and old.roll.contents) or old.roll.unsealed:
+    if old is None or not (old.pending or (old.roll and old.roll.contents)):
         return
     if snapshot.keys.current and not snapshot.is_sealed:
+        return
+    yield from _never_rolled(old, new, home)
+    if not (old.roll and old.roll.contents) or old.roll.unsealed:
         return
     roll = next((one for one in (*ended, new.roll) if one and one.id == old.roll.id), old.roll)
     is_last = new.roll is not None and new.roll.id == roll.id
@@ -132,6 +139,20 @@ def notes_for(
             yield Note(ref, content, "interrupted")
         elif is_last and roll.pods and _is_proved(new, roll, label) and not was_proved:
             yield Note(ref, content, "good")
+            if label not in roll.sources:  # The roll that this one interrupted may have blamed it.
+                yield Note(ref, content, "recovered", halt_of(snapshot, roll))
+
+
+def _never_rolled(old: Record, new: Record, home: str) -> Iterator[Note]:
+    """The contents that were replaced while they were still owed, as during a freeze."""
+    for label in old.pending.sources if old.pending else ():
+        before, after = old.sources.get(label), new.sources.get(label)
+        ref = SourceRef.from_label(label, home)
+        if not (before and after and before.history and ref and ref.namespace == home):
+            continue
+        is_known = ranks.is_way_back(before) or standing.has_returned(before)
+        if before.digest != after.digest and not is_known:
+            yield Note(ref, history.id_of(before.digest), "interrupted")
 
 
 def _is_proved(written: Record, roll: Roll, label: str) -> bool:

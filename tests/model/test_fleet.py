@@ -210,6 +210,26 @@ def test_a_story_that_a_search_found_keeps_every_promise(story):
     assert not broken_by(story)
 
 
+@pytest.mark.parametrize(
+    ("before", "restored"),
+    [
+        ("edit one; run 8; edit two; settle", "good 3"),
+        ("edit one; run 40; edit two; settle", "good 3"),
+        ("set shop freeze true; edit one crash; run 100", "good 1"),
+    ],
+)
+def test_an_undo_goes_to_the_last_content_that_pods_have_run_on(before, restored):
+    steps = ["add a; set one on-failure undo; run 20", before, "edit one crash; run 5"]
+    fleet = begin("; ".join([*steps, "set shop freeze; settle"]))
+    assert fleet.live("one")["data"]["key"] == restored
+
+
+def test_a_failure_that_another_source_shares_is_refused_aloud():
+    fleet = begin("add a; set one on-failure undo; run 20; edit one crash; run 8; edit two; settle")
+    (event,) = fleet.server.objects["events"].values()
+    assert (event["reason"], "secret/two" in event["message"]) == ("ChangeNotUndone", True)
+
+
 @pytest.mark.parametrize("cap", [0, 1])
 def test_the_way_back_waits_for_no_bake_and_those_that_are_down_go_first(cap):
     fleet = begin(f"cap {cap}; {THREE}; edit one; settle; crash_pod c; revert one; run 40")

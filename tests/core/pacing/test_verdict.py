@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from core.config.settings import Settings
 from core.kube import kinds
-from core.model import record
+from core.model import record, reload_note
 from core.model.progress import Progress
 from core.model.record import Roll
-from core.pacing import evictions, loops, outcomes, warnings
+from core.pacing import evictions, harm, loops, outcomes, warnings
 from core.pacing.facts import Watched
 from core.pacing.holds import Peer
 from core.pacing.policy import policy_of
@@ -44,6 +44,32 @@ OLD = pod(name="old", created=-900, ready=-890, spec=CLAIM | {"nodeName": "node-
 
 def verdict(judged):
     return judged.record.roll.outcome, judged.record.roll.blame
+
+
+def test_an_app_that_fails_beside_a_sidecar_with_no_image_is_not_the_contents_doing():
+    containers = [{"name": "app", **exited(20, 2)}, {"name": "db", **waiting("ImagePullBackOff")}]
+    subject, pods = workload(ROLLING), [pod(status={"containerStatuses": containers})]
+    assert verdict(judge(subject, rolled(subject), 30, pods)) == ("", "cluster")
+
+
+def test_restarts_from_long_before_a_reload_do_not_fail_it():
+    note = reload_note.text_of(reload_note.Note("id", "done", AT + 2, {}))
+    metadata = {"annotations": {reload_note.ANNOTATION: note}}
+    veteran = pod(running(-86400, restarts=3), created=-900_000, lost=10, metadata=metadata)
+    subject = workload(DOWN)
+    written = rolled(subject, reload=record.RELOADED, reload_at=AT + 3)
+    assert verdict(judge(subject, written, 12, [veteran])) == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("created", "revision", "doubt"), [(-40, "new", "unknown"), (1, "new", ""), (-40, "", "")]
+)
+def test_a_deploy_that_had_yet_to_start_before_the_change_may_be_the_cause(
+    created, revision, doubt
+):
+    labels = {"labels": {"pod-template-hash": revision}}
+    pods = [OLD, pod(waiting("ContainerCreating"), created=created, metadata=labels)]
+    assert harm.doubt_in(workload(ROLLING), pods, changed=AT, now=AT + 2) == doubt
 
 
 def refusing(message):
@@ -300,7 +326,7 @@ def test_whose_doing_a_crash_is_after_another_roll(last, blame):
         pytest.param(pod(exited(-20, 9), created=-900, lost=-1), "other", id="crashing"),
         pytest.param(pod(running(-800), created=-900), "other", id="never Ready"),
         pytest.param(pod(running(-5), created=-6), "unknown", id="starting"),
-        pytest.param(pod(created=-900, conditions=[UNSCHEDULABLE]), "content", id="no node"),
+        pytest.param(pod(created=-900, conditions=[UNSCHEDULABLE]), "unknown", id="never ran"),
     ],
 )
 def test_whose_doing_a_crash_is_if_a_pod_was_in_trouble_before_the_change(one, blame):

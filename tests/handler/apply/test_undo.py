@@ -15,7 +15,7 @@ from tests.support.manifests import AUTO
 from tests.support.objects import RECORD, Source
 from tests.support.proxy import LOST_ANSWER, Proxy, Refusal
 from tests.support.receiver import Receiver
-from tests.support.waiting import wait_for
+from tests.support.waiting import next_second, wait_for
 
 FLAGS = ("--healthy-period=0.5s", "--bake=0.5s")
 UNDO = {"rollcall/on-failure": "undo"}
@@ -232,6 +232,25 @@ def test_it_is_not_undone_once_any_consumer_has_been_deployed(ns, kubelet):
 
     assert f"{shop.apps[1].subject} has been deployed" in shop.wait_refused()
     kubelet.release()
+
+
+def test_it_does_not_go_back_past_a_deploy_that_came_with_a_content_in_between(ns, kubelet):
+    shop = Shop(ns)
+    frozen, label = shop.app, f"configmap/{shop.config.name}"
+    frozen.annotate({"rollcall/freeze": "true"})
+    shop.apply("fine")
+    wait_for(
+        lambda: frozen.record.get("pending") and frozen.record["sources"][label].get("history")
+    )
+    next_second()
+    shop.app = ns.deployment(uses=[shop.config], annotations=AUTO, replicas=1)
+    shop.app.wait_recorded()
+    wait_for(lambda: shop.app.get()["status"].get("availableReplicas"))
+    next_second()
+
+    shop.apply("crash")
+
+    assert f"{shop.app.subject} has been deployed" in shop.wait_refused()
 
 
 def test_it_is_not_undone_for_a_roll_that_was_also_for_a_secret(ns):
