@@ -380,7 +380,8 @@ def _judge_bake(
 
 
 def _disturbances(pods: Sequence[Pod], added_after: float) -> list[float]:
-    """An added pod disturbs nothing by starting, or by turning Ready."""
+    """An added pod disturbs nothing by starting, or by turning Ready, unless no older is left."""
+    added_after = max(added_after, min((pod.created for pod in pods), default=0))
     moments = [pod.started_at for pod in pods if pod.restarts]
     for pod in pods:
         was_ready = pod.created <= added_after or not (pod.ready or pod.was_never_ready)
