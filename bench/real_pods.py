@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import click
 
-from core.kube.api import ApiError
 from core.kube.kinds import Json
+from rollcall.local.controlplane import ApiError
 from tests.e2e.apps import App, AppNamespace, is_ending, let_pods_age, wait_for
 from tests.e2e.cluster import NamedCluster
 from tests.e2e.releases import Release
