@@ -9,6 +9,7 @@ import time
 from bench.speed import compared, table
 from bench.speed.arena import NAMESPACE, Arena, in_parallel
 from bench.speed.contenders import Peers, peak_megabytes, rollcall_alone
+from core.cloudevents import events
 from core.kube import kinds
 from rollcall.local.process import LOOPBACK, Process, free_port
 
@@ -26,6 +27,8 @@ def cold_start(_: Peers) -> None:
         arena, port = rollcall.arena, free_port()
         (name,) = arena.add_pairs(1)
         handler = rollcall.launcher.handler(None, in_pod=True)
+        handler.post(events.NAMESPACE_SYNC, NAMESPACE)  # An unsigned event needs a record.
+        arena.wait_recorded()
         handler.kill()
         folder = arena.cluster.directory
         (folder / "bare.py").write_text(_BARE_APP)
@@ -100,6 +103,8 @@ def scale(_: Peers) -> None:
             sources = int(exporter.metric("rollcall_sources"))
             work = f"{consumers:,} consumers, {sources:,} small sources"
             table.alone(work, result, "100 MB", peak <= 100)
+            rollcall.make_healthy({name: [name] for name in names})  # An open roll is owed events.
+            rollcall.pair.settled()
             started = time.perf_counter()
             exporter.restart()
             ready = time.perf_counter() - started
