@@ -359,7 +359,9 @@ def test_so_it_is_when_an_autoscaler_writes_straight_after_the_roll(launch, clus
         with admission.stamping(ns, value="the same each time"):
             config.edit()
 
-            assert ended(workload, "succeeded")["pods"] == 2
+            # It need not wait for the pod that the autoscaler has added.
+            assert ended(workload, "succeeded")["pods"] in (1, 2)
+            assert workload.get()["spec"]["replicas"] == 2
 
 
 def test_so_it_is_when_the_second_patch_fails_and_a_broker_loses_the_next_event(launch, cluster):
