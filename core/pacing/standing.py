@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from core.model import record
 from core.model.pods import Pod
-from core.model.record import Entry, Record
+from core.model.record import Entry, Period, Record
 from core.model.references import Use, Uses, uses_of
 from core.model.reload_note import note_of
 from core.model.sources import ABSENT
@@ -48,8 +48,13 @@ def started_on(label: str, entry: Entry, pod: Pod) -> bool:
         # Its volumes are filled as soon as it is made, and follow an edit only a while later.
         moments.add(pod.created)
     same = [period for period in entry.earlier if period.content == entry.fingerprint]
+
+    def is_within(moment: float, period: Period) -> bool:
+        # A start is worked out from two rounded times, so it may have been a second later.
+        return period.since <= moment <= period.until - (moment > pod.created)
+
     return all(
-        moment >= entry.since or any(period.since <= moment <= period.until for period in same)
+        moment >= entry.since or any(is_within(moment, period) for period in same)
         for moment in moments
     )
 

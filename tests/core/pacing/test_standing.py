@@ -65,6 +65,8 @@ WRITTEN = entry(origin=record.WRITTEN)
         (BACK, started(-50), False),
         (BACK, started(-2000), False),
         (BACK, started(-500, restarted=-50), False),
+        (BACK, started(-500, restarted=-100), False),  # It may have been at -99.
+        (BACK, started(-500, restarted=-101), True),
         (BACK, started(-500, restarted=50), True),
         (BACK, with_sidecar(app=-50, sidecar=50), False),
         (replace(BACK, digest="sha256:another-content"), started(-500), False),
