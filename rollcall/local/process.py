@@ -1,7 +1,6 @@
 """Child processes that log to a file and never outlive their parent."""
 
 import os
-import secrets
 import signal
 import socket
 import subprocess
@@ -17,19 +16,38 @@ LOOPBACK = "127.0.0.1"
 # The pipe closes however the parent ends, SIGKILL included.
 _GUARD = 'read -r _; kill -s KILL -- "-$0"'
 
-_ports_given: set[int] = set()
+# These lie below the ephemeral range, so no outgoing connection takes one meanwhile.
+_PORTS = range(12000, 32000)
+_BLOCK = 50
+
+_claims: list[socket.socket] = []
+_unused_ports: list[int] = []
 
 
 def free_port() -> int:
-    """A free port below the ephemeral range, so no outgoing connection takes it meanwhile."""
-    for _ in range(1000):
-        port = 12000 + secrets.randbelow(20000)
-        if port in _ports_given:
-            continue
+    """A free TCP port, which no other call gets, in any process, while this process lives.
+
+    A program binds its port some time after it was chosen, and lets go of it while it restarts.
+    If another program took the port then, its answers would pass for those of the first.
+    """
+    while True:
+        if not _unused_ports:
+            _unused_ports.extend(_claim_block())
+        port = _unused_ports.pop()
         with socket.socket() as probe, suppress(OSError):
             probe.bind((LOOPBACK, port))
-            _ports_given.add(port)
             return port
+
+
+def _claim_block() -> range:
+    """The claim is to hold the UDP port with the block's first number, until the process ends."""
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    for first in _PORTS[::_BLOCK]:
+        with suppress(OSError):
+            claim.bind((LOOPBACK, first))
+            _claims.append(claim)
+            return range(first, first + _BLOCK)
+    claim.close()
     raise RollcallError(f"found no free port on {LOOPBACK}")
 
 

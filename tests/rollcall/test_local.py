@@ -50,6 +50,15 @@ def test_a_program_that_dies_is_reported_with_its_log(tmp_path):
     process.kill()
 
 
+def test_no_two_processes_are_given_the_same_port():
+    script = (
+        "from rollcall.local.process import free_port; print(*(free_port() for _ in range(500)))"
+    )
+    ours = {free_port() for _ in range(500)}
+    theirs = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT).split()
+    assert len(ours | set(map(int, theirs))) == 1000
+
+
 def test_children_end_when_their_parent_is_killed(tmp_path):
     port = free_port()
     script = f"""
