@@ -8,9 +8,9 @@ from core.config.settings import Settings
 from core.kube import kinds
 from core.kube.api import Api, ApiError
 from core.kube.kinds import Json, Resource
+from core.pacing import cap
 from exporter import lease, meta_info
 
-_ROLLOUTS_LEASE = "rollcall-rollouts"
 _ATTEMPTS = 3
 
 
@@ -24,7 +24,7 @@ def claim(api: Api, settings: Settings) -> None:
         objects += [
             (kinds.SOURCES[kinds.CONFIGMAP], meta_info.NAME, False),
             (kinds.LEASES, lease.NAME, settings.enable_ha),
-            (kinds.LEASES, _ROLLOUTS_LEASE, bool(counts_rollouts)),
+            (kinds.LEASES, cap.LEASE, bool(counts_rollouts)),
         ]
     try:
         if deployment := api.get(kinds.DEPLOYMENT, api.own_namespace, name):

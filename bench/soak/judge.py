@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from bench.soak.gaps import Gaps
+from core.base.hashes import short_hash
 from core.kube.kinds import Json
 from core.model.record import ANNOTATION
-from core.model.sources import ABSENT, short_hash
+from core.model.sources import ABSENT
 
 Verdict = Literal["needed", "raced", "in doubt", "extra"]
 _DEPLOYS = {False: "deploy", True: "return"}

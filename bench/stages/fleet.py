@@ -12,7 +12,7 @@ from bench.speed.arena import in_parallel
 from core.base.errors import RollcallError
 from core.kube.kinds import Json
 from core.model import record
-from core.model.pods import CLOCK_SLACK
+from core.model.record import CLOCK_SLACK
 from tests.support import manifests
 from tests.support.cluster import Cluster
 from tests.support.watching import Watch

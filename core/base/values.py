@@ -61,6 +61,11 @@ def reason(text: object) -> str:
     return text if isinstance(text, str) and _REASON.fullmatch(text) else ""
 
 
+def is_later(version: str, than: str) -> bool:
+    """The resourceVersions of one kind are decimal numbers that rise with each write."""
+    return version.isdecimal() and than.isdecimal() and (len(version), version) > (len(than), than)
+
+
 def rfc3339(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

@@ -1,6 +1,5 @@
 """The syntax of the annotations that say how a pod is told to reload."""
 
-import hashlib
 import json
 import re
 import shlex
@@ -8,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from core.base.errors import quoted
+from core.base.hashes import short_hash
 
 _URL = re.compile(
     r":([0-9]{1,5})((?:/[-\w.~%!$&'()*+,;=:@]*)*)(\?[-\w.~%!$&'()*+,;=:@/?]*)?", re.ASCII
@@ -25,7 +25,7 @@ class Reload(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(json.dumps(self).encode()).hexdigest()[:8]
+        return short_hash(json.dumps(self))[:8]
 
 
 def command(text: str) -> tuple[str, ...]:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from core.base import limits, values
+from core.base.hashes import short_hash
 from core.config.settings import RESTARTED_AT, Settings
 from core.following import source_lists
 from core.following.dialects import kubepkg, reloader, resource_watcher, wave
 from core.following.follow import Follow, Request, Roll
 from core.following.markers import Marker, restarted_at
-from core.model.sources import IGNORE_KEYS, SourceRef, Traits, short_hash
+from core.model.sources import IGNORE_KEYS, SourceRef, Traits
 from core.model.workload import Workload
 
 TRACK_KEYS = "rollcall/track-keys"

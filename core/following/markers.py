@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from core.base import values
+from core.base.hashes import short_hash
 from core.kube.kinds import Json, copy_of, objects_in, strings_in
-from core.model.sources import short_hash
 
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 _MOST_SALTS = 20

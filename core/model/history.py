@@ -20,11 +20,12 @@ import msgspec
 from msgspec.structs import replace
 
 from core.base.errors import RollcallError
+from core.base.hashes import short_hash
 from core.kube.kinds import Json, dig, objects_in, strings_in
 from core.model import digests, managers
 from core.model.managers import Owner
 from core.model.record import Halt
-from core.model.sources import Source, short_hash
+from core.model.sources import Source
 
 LABEL = "rollcall/history-of"
 """Its value is the ConfigMap's uid."""

@@ -1,7 +1,7 @@
 """Where the containers of a pod find the keys of a source as files."""
 
 import posixpath
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from core.kube import kinds
@@ -59,6 +59,12 @@ def mounts_of(pod_spec: Any, ref: SourceRef) -> Iterator[Mount]:
                     is_alone = len(holders) == 1 and not items
                     name, folder = str(container.get("name")), _folder(mount)
                     yield Mount(name, folder, items, is_alone, _covered(folder, mounts))
+
+
+def of_container(mounts: Sequence[Mount], name: str) -> list[Mount]:
+    """Those of the container that reloads: the named one, or else the first that has any."""
+    chosen = name if any(mount.container == name for mount in mounts) else ""
+    return [mount for mount in mounts if mount.container == (chosen or mounts[0].container)]
 
 
 def _folder(mount: Mapping[str, str]) -> str:

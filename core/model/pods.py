@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from core.base import values
+from core.base.hashes import short_uid
+from core.base.lazy import cached_property
 from core.kube import kinds
 from core.kube.kinds import Json, dig, objects_in, strings_in
-from core.model.record import CLOCK_SLACK as CLOCK_SLACK
-from core.model.sources import short_uid
+from core.model.record import CLOCK_SLACK
+from core.model.references import Uses, uses_of
 from core.model.troubles import Sort, Trouble, containers_of, restarts_of, trouble_of
 from core.model.workload import Workload
 
@@ -66,6 +68,11 @@ class Pod:
         """The hash of its ReplicaSet or ControllerRevision."""
         labels = strings_in(self.object, "metadata", "labels")
         return next((hash_in(labels[name]) for name in _REVISION_LABELS if name in labels), "")
+
+    @cached_property
+    def uses(self) -> Uses:
+        """By its own spec, which may differ from any pod template."""
+        return uses_of(self.object.get("spec"))
 
     @property
     def has_failed(self) -> bool:

@@ -12,8 +12,9 @@ import msgspec
 from msgspec.structs import replace
 
 from core.base.errors import RollcallError
+from core.base.hashes import short_hash
 from core.model.digests import Key
-from core.model.sources import ABSENT, Verb, short_hash
+from core.model.sources import ABSENT, Verb
 
 ANNOTATION = "rollcall/record"
 VERSION = 1
@@ -278,6 +279,11 @@ class Roll(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def is_open(self) -> bool:
         return not self.outcome
+
+    @property
+    def is_unproven(self) -> bool:
+        """Its controller is still trying to bring its pods up, even if it has failed so far."""
+        return self.outcome in ("", FAILED)
 
 
 class PastChange(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -2,12 +2,12 @@
 
 import base64
 import enum
-import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from core.base import values
+from core.base.hashes import short_hash, short_uid
 from core.config.settings import Settings
 from core.kube import kinds
 from core.kube.kinds import Json, objects_in, strings_in
@@ -199,13 +199,3 @@ def member_changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[
         "deleted": before.keys() - after.keys(),
     }
     return [verb for verb, found in happened.items() if found]
-
-
-def short_hash(text: str | bytes) -> str:
-    """For telling apart things that are not secret."""
-    data = text.encode(errors="replace") if isinstance(text, str) else text
-    return hashlib.sha256(data).hexdigest()[:12]
-
-
-def short_uid(uid: str) -> str:
-    return uid[:8]

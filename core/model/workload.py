@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from core.base import memory, values
+from core.base.hashes import short_hash
 from core.config.settings import AnnotationNames, Settings
 from core.kube import kinds
 from core.kube.kinds import Json, Kind, dig, objects_in, strings_in
@@ -16,7 +17,6 @@ from core.model import record
 from core.model.canonical import canonical
 from core.model.progress import Progress, progress_of
 from core.model.references import Uses, uses_of
-from core.model.sources import short_hash
 
 REPLACES = "rollcall/replaces"
 """On the suspended Job that keeps a replacement safe: the name of the Job being replaced."""

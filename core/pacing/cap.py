@@ -7,6 +7,9 @@ from core.model.record import Record
 from core.model.workload import Workload
 from core.pacing import last_roll
 
+LEASE = "rollcall-rollouts"
+"""Where the handlers keep the counts."""
+
 
 def rollout_deadline(
     workload: Workload, record: Record | None, until_succeeded: bool = False
@@ -25,7 +28,7 @@ def rollout_deadline(
 
 def _own_deadline(workload: Workload, record: Record, until_succeeded: bool) -> float | None:
     progress, roll = workload.progress, last_roll.own_roll(workload, record)
-    if record.roll and not (roll and roll.outcome in ("", records.FAILED)):
+    if record.roll and not (roll and roll.is_unproven):
         return None
     if (progress.phase == "failed" and not record.evicting) or (
         roll and roll.outcome == records.FAILED

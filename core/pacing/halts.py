@@ -7,8 +7,8 @@ what is copied is checked and bounded, and only the roll's id leaves the culprit
 import re
 
 from core.base import values
+from core.base.hashes import short_hash
 from core.model.record import Halt, Roll
-from core.model.sources import short_hash
 from core.model.workload import Workload
 
 _ID = re.compile(r"[0-9a-f]{12}")

@@ -7,10 +7,10 @@ change out of them.
 import enum
 from typing import Literal, NamedTuple
 
+from core.base.hashes import short_hash
 from core.config.settings import Settings
 from core.model import record
 from core.model.record import Entry, Halt, Pending, Record
-from core.model.sources import short_hash
 from core.model.workload import Workload, WorkloadKey
 from core.pacing import halts, holds, ranks
 from core.pacing.policy import Policy

@@ -282,5 +282,4 @@ def _has_failing_pods(asked: _Question, written: Record, pending: Pending) -> bo
     roll = last_roll.own_roll(asked.workload, written)
     is_for_same = roll and not roll.sources.keys().isdisjoint(pending.sources)
     pods = asked.facts.pods() if roll and is_for_same and (roll.is_open or roll.bake) else UNKNOWN
-    new = [] if pods is UNKNOWN else outcomes.pods_of_roll(asked.workload, written, pods)
-    return any(pod.has_failed or (pod.restarts and not pod.ready) for pod in new)
+    return pods is not UNKNOWN and bool(outcomes.crashing_pods(asked.workload, written, pods))

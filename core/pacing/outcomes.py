@@ -117,9 +117,13 @@ def pods_of_roll(workload: Workload, written: Record, pods: Sequence[Pod]) -> li
     return [pod for pod in pods if not pod.deleting and is_of_roll(workload, written, pod)]
 
 
-def new_pods(written: Record, pods: Sequence[Pod]) -> list[Pod]:
-    since = written.roll.at - record.CLOCK_SLACK if written.roll else math.inf
-    return [pod for pod in pods if not pod.deleting and pod.created >= since]
+def crashing_pods(workload: Workload, written: Record, pods: Sequence[Pod]) -> list[Pod]:
+    """Those of the last roll that would fail it, had a fix not come before the verdict."""
+    return [
+        pod
+        for pod in pods_of_roll(workload, written, pods)
+        if pod.has_failed or (pod.restarts and not pod.ready)
+    ]
 
 
 def cause_in(pods: Sequence[Pod]) -> str:
@@ -204,7 +208,7 @@ def _doubt(roll: Roll) -> str:
 
 
 def _is_unproven(workload: Workload, roll: Roll | None) -> bool:
-    return roll is not None and not workload.kind.runs_jobs and roll.outcome in ("", record.FAILED)
+    return roll is not None and not workload.kind.runs_jobs and roll.is_unproven
 
 
 def _is_refused(written: Record, roll: Roll, pod: Pod) -> bool:

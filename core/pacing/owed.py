@@ -41,7 +41,7 @@ def still_owed(pending: Pending, written: Record, facts: Facts, now: float) -> P
 def _is_rolling_out(written: Record, label: str) -> bool:
     """Whether an unfinished roll for a change that was taken back would go on replacing pods."""
     roll = written.roll
-    if not (roll and roll.marker and roll.outcome in ("", record.FAILED)):
+    if not (roll and roll.marker and roll.is_unproven):
         return False
     return label in roll.sources and standing.has_returned(written.sources[label])
 
@@ -136,4 +136,4 @@ def _needs_look(workload: Workload, written: Record) -> bool:
 
 def _is_under_way(workload: Workload, written: Record) -> bool:
     roll = last_roll.own_roll(workload, written)
-    return bool(written.evicting or (roll and roll.outcome in ("", record.FAILED)))
+    return bool(written.evicting or (roll and roll.is_unproven))

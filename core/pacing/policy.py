@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from core.base import values
 from core.base.errors import quoted
+from core.base.hashes import short_hash
 from core.config import reload
 from core.config.reload import Reload
 from core.config.settings import STRATEGIES, Settings
 from core.following.interest import TRACK_KEYS
 from core.kube import kinds
 from core.model.progress import DEADLINE
-from core.model.sources import short_hash
 from core.model.workload import RUN_SUSPENDED, Workload, WorkloadKey
 from core.pacing import freeze, window
 from core.pacing.freeze import Freeze

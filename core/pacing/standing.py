@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from core.model import record
 from core.model.pods import Pod
 from core.model.record import Entry, Period, Record
-from core.model.references import Use, Uses, uses_of
+from core.model.references import Use, Uses
 from core.model.reload_note import note_of
 from core.model.sources import ABSENT
 from core.model.workload import Workload
@@ -84,7 +84,7 @@ def is_from_before_use(workload: Workload, label: str, pod: Pod) -> bool:
     )
     if is_replaced or not _use_in(workload.uses, label):
         return False
-    return not _use_in(uses_of(pod.object.get("spec")), label)
+    return not _use_in(pod.uses, label)
 
 
 def old_pods(

@@ -94,7 +94,7 @@ def in_force(wish: Wish, written: Record, label: str) -> str:
     """
     entry, roll = written.sources[label], written.roll
     is_owed = written.pending and label in written.pending.sources
-    is_unproved = roll and (roll.is_open or roll.outcome == record.FAILED or entry.is_on_trial)
+    is_unproved = roll and (roll.is_unproven or entry.is_on_trial)
     is_under_way = is_owed or (roll and is_unproved and label in roll.sources)
     if wish.is_own or not is_under_way or entry.on_failure not in _STRENGTH:
         return wish.on_failure

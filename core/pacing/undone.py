@@ -19,7 +19,8 @@ from core.model import digests, managers
 from core.model.history import Content, Revision, Undone, id_of
 from core.model.managers import Owner
 from core.model.record import Halt
-from core.model.sources import RESUME, UNDONE, Source
+from core.model.sources import REJECTED_CAUSE, RESUME, UNDONE, Source
+from core.model.writes import LAST_APPLIED
 from core.pacing import halts
 
 REJECTED = "rollcall/rejected"
@@ -27,10 +28,8 @@ REJECTED = "rollcall/rejected"
 REJECTED_KEYS = "rollcall/rejected-keys"
 REJECTED_VALUES = "rollcall/rejected-values"
 REJECTED_IGNORED = "rollcall/rejected-ignored"
-REJECTED_CAUSE = "rollcall/rejected-cause"
 GUARD = (REJECTED_KEYS, REJECTED_VALUES, REJECTED_IGNORED, REJECTED_CAUSE)
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # All annotations share 256 KiB, and the write that corrects the content may need some more.
 _ANNOTATION_BYTES = 232 * 1024
 _MOST_EXCUSED = 100
@@ -190,9 +189,9 @@ def _last_applied(configmap: Json, live: Content, wanted: Content) -> dict[str, 
         for field in new
     }
     with contextlib.suppress(msgspec.DecodeError, RecursionError):
-        applied = msgspec.json.decode(_annotations(configmap).get(_LAST_APPLIED, ""), type=dict)
+        applied = msgspec.json.decode(_annotations(configmap).get(LAST_APPLIED, ""), type=dict)
         if added := {f: strings_in(applied, f) | keys for f, keys in restored.items() if keys}:
-            return {_LAST_APPLIED: msgspec.json.encode(applied | added).decode()}
+            return {LAST_APPLIED: msgspec.json.encode(applied | added).decode()}
     return {}
 
 

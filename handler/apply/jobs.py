@@ -16,13 +16,14 @@ from collections.abc import Iterator
 import msgspec
 
 from core.base.errors import RollcallError
+from core.base.hashes import short_hash
 from core.base.logs import log
 from core.kube import kinds
 from core.kube.api import FIELD_MANAGER, METADATA, METADATA_LIST, Api, ApiError
 from core.kube.kinds import Json, copy_of, dig, objects_in, strings_in
 from core.model import record
 from core.model.record import Record
-from core.model.sources import SourceRef, short_hash
+from core.model.sources import SourceRef
 from core.model.workload import REPLACEMENT, REPLACES, run_name
 from handler.read.compare import SourceChange
 

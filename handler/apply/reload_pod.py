@@ -17,7 +17,7 @@ from core.kube import jsonpatch, kinds, pod_exec
 from core.kube.api import Api, ApiError, TooLargeError
 from core.kube.kinds import Json
 from core.model import reload_note
-from core.model.mounts import Mount, mounts_of
+from core.model.mounts import Mount, mounts_of, of_container
 from core.model.pods import Pod
 from core.model.record import BY_CONTENT, BY_UNKNOWN
 from core.model.reload_note import Note
@@ -157,17 +157,16 @@ class PodReload:
         return True
 
     def _mounts(self, wanted: Wanted) -> list[Mount]:
-        """Those of the container that reloads, or else of the first that has any."""
-        found = list(mounts_of(self.pod.object["spec"], wanted.source.ref))
-        named = [mount for mount in found if mount.container == self.how.container]
-        return named or [mount for mount in found if mount.container == found[0].container]
+        return list(mounts_of(self.pod.object["spec"], wanted.source.ref))
+
+    def _own_mounts(self, wanted: Wanted) -> list[Mount]:
+        return of_container(self._mounts(wanted), self.how.container)
 
     def _mounts_to_check(self, wanted: Wanted) -> list[Mount]:
         """A volume that names its keys may lack the one that has changed."""
-        own = self._mounts(wanted)
-        if self.how.command or not all(mount.items for mount in own):
-            return own
-        return list(mounts_of(self.pod.object["spec"], wanted.source.ref))
+        own = self._own_mounts(wanted)
+        is_enough = self.how.command or not all(mount.items for mount in own)
+        return own if is_enough else self._mounts(wanted)
 
     def _read(self, mount: Mount, command: Sequence[str], size: int) -> bytes | None:
         """None if the image has no such program."""
@@ -183,7 +182,9 @@ class PodReload:
         """Why the reload failed and whose doing that is, or nothing."""
         if self.how.url:
             return self._post(*self.how.url)
-        firsts = (mount.container for one in self.wanted.values() for mount in self._mounts(one))
+        firsts = (
+            mount.container for one in self.wanted.values() for mount in self._own_mounts(one)
+        )
         for container in dict.fromkeys([self.how.container] if self.how.container else firsts):
             if not self.how.command:
                 break

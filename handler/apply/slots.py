@@ -18,13 +18,12 @@ from core.model import record
 from core.model.record import Record
 from core.model.workload import Workload, WorkloadKey
 from core.pacing import holds
-from core.pacing.cap import rollout_deadline
+from core.pacing.cap import LEASE, rollout_deadline
 from core.pacing.holds import Hold
 from core.pacing.outcomes import has_failed
 from core.pacing.ranks import waits_for_others
 from handler.read.reader import Reader
 
-LEASE = "rollcall-rollouts"
 _ANNOTATIONS = ("rollcall/rollouts", "rollcall/failed-rollouts")
 # Longer than a patch can take. After it, a claim with no roll behind it was left by a crash.
 _CLAIM_SECONDS = 60

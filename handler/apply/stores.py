@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 from core.base.errors import RollcallError
 from core.base.lazy import cached_property
 from core.base.logs import fields, log
+from core.base.values import is_later
 from core.config.settings import Settings
 from core.following.source_lists import ignored_keys
 from core.kube.api import METADATA, Api, ApiError
@@ -101,7 +102,7 @@ class Stores:
         # A slow handler must not put an older content after a newer one.
         last = contents.revisions[-1].change.version if contents.revisions else ""
         newest = live["metadata"]["resourceVersion"]
-        is_between = _order_of(last) < _order_of(source.version) < _order_of(newest)
+        is_between = is_later(source.version, last or "0") and is_later(newest, source.version)
         if is_whole and is_between and undone.content_id(source) != undone.content_of(live).id:
             contents.store(source, ignored_keys(source.annotations), {}, keys, self.now())
         self.bring_up_to_date(contents, live, keys, tell)
@@ -177,8 +178,3 @@ def retried(work: Callable[[], T]) -> T:
             if error.status != 409:
                 raise
     return work()
-
-
-def _order_of(version: str) -> tuple[int, str]:
-    """The resourceVersions of one object are decimal numbers that rise."""
-    return len(version), version

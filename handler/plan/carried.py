@@ -10,13 +10,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from core.base.hashes import short_hash
 from core.following.dialects import reloader
 from core.kube.kinds import Json, objects_in, strings_in
 from core.model import digests, record
 from core.model.digests import Key
 from core.model.pods import hash_in
 from core.model.record import Record, Roll
-from core.model.sources import SourceRef, short_hash, version_of
+from core.model.sources import SourceRef, version_of
 from core.pacing import outcomes, standing
 from handler.plan import deferral, staged
 from handler.plan.question import Question

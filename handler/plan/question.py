@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from core.base.hashes import short_hash
 from core.base.lazy import cached_property
 from core.config.settings import Settings
 from core.following.follow import Follow, Roll
@@ -12,7 +13,7 @@ from core.kube import kinds
 from core.model import certificates, digests, record
 from core.model.pods import Pod
 from core.model.record import Entry, Record
-from core.model.sources import Source, SourceRef, short_hash
+from core.model.sources import Source, SourceRef
 from core.model.workload import WorkloadKey
 from core.pacing import expiry, holds
 from core.pacing.facts import UNKNOWN, Turn, Unknown, Watched

@@ -177,6 +177,6 @@ def _crash(snapshot: Snapshot, old: Record, lookups: Lookups) -> str:
     roll = last_roll.own_roll(snapshot.workload, old)
     if roll is None or roll.carried or roll.doubt or roll.blame not in ("", record.BY_CONTENT):
         return ""
-    pods = lookups.running_pods()
-    new = [] if pods is UNKNOWN else outcomes.new_pods(old, pods)
-    return next((pod.trouble.text for pod in new if pod.restarts and not pod.ready), "")
+    if (pods := lookups.running_pods()) is UNKNOWN:
+        return ""
+    return outcomes.cause_in(outcomes.crashing_pods(snapshot.workload, old, pods))

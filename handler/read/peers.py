@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from core.base.values import is_later
 from core.cloudevents.turn_hint import TurnHint
 from core.following.follow import Follow
 from core.following.interest import interest_of
@@ -145,7 +146,7 @@ def _found(reader: Reader, own: Snapshot, ref: SourceRef, offer: TurnHint, now: 
             label = ref.label(home)
             entry = written.sources.get(label) if written else None
             behind = is_behind(entry)
-            if behind and entry and _is_later(entry.version, version_of(source)) and has_moved():
+            if behind and entry and is_later(entry.version, version_of(source)) and has_moved():
                 return _Found({}, {})
             policy = policy_of(workload, reader.namespace(home).annotations, settings)
             staging = reader.staging(ref, source, entry)
@@ -156,11 +157,6 @@ def _found(reader: Reader, own: Snapshot, ref: SourceRef, offer: TurnHint, now: 
         return found
 
     return reader.once(("members", ref), read)
-
-
-def _is_later(version: str, than: str) -> bool:
-    """The resourceVersions of one kind rise with each write."""
-    return version.isdecimal() and than.isdecimal() and (len(version), version) > (len(than), than)
 
 
 def _consumers(

@@ -14,6 +14,7 @@ import msgspec
 
 from core.base import limits, values
 from core.base.errors import RollcallError
+from core.base.hashes import short_uid
 from core.cloudevents.events import Hint
 from core.config.settings import Settings
 from core.following.dialects import resource_watcher
@@ -288,9 +289,7 @@ class Reader:
         )
         members: dict[str, str] = {}
         for found in self.api.items(rule.resource, rule.namespace, rule.query, METADATA_LIST):
-            members[sources.short_uid(found["metadata"]["uid"])] = found["metadata"][
-                "resourceVersion"
-            ]
+            members[short_uid(found["metadata"]["uid"])] = found["metadata"]["resourceVersion"]
             if len(members) > limits.OBJECTS_PER_WATCHER_RULE:
                 limit = limits.OBJECTS_PER_WATCHER_RULE
                 raise RollcallError(f"the limit is {limit} objects for a Resource watcher rule")

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from core.base import values
+from core.base.hashes import short_hash
 from core.base.logs import fields, log
 from core.kube import kinds
 from core.kube.api import Api, ApiError
 from core.kube.kinds import Json, Resource
-from core.model.sources import short_hash
 from core.model.workload import Workload
 from core.pacing import holds
 from handler.apply.kept import News

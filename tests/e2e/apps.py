@@ -6,7 +6,7 @@ from functools import partial
 
 import yaml
 
-from core.model.pods import CLOCK_SLACK
+from core.model.record import CLOCK_SLACK
 from rollcall.local.controlplane import ApiError
 from tests.support import manifests, waiting
 from tests.support.cluster import ROOT

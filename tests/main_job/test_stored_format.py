@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from core.base.hashes import short_hash
 from core.model import record as records
-from core.model.sources import short_hash
 from tests.support.kubelet import Kubelet
 from tests.support.manifests import AUTO
 from tests.support.waiting import wait_for

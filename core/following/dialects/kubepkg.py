@@ -5,13 +5,14 @@ import hashlib
 
 from core.base import values
 from core.base.errors import quoted
+from core.base.hashes import short_hash
 from core.config.settings import Settings
 from core.following.dialects.listing import Listing
 from core.following.follow import Follow, Roll
 from core.following.markers import Marker
 from core.kube import kinds
 from core.model import digests
-from core.model.sources import KUBEPKG_LABEL, KUBEPKG_SWITCH, Source, SourceRef, Traits, short_hash
+from core.model.sources import KUBEPKG_LABEL, KUBEPKG_SWITCH, Source, SourceRef, Traits
 from core.model.workload import Workload
 
 NAME = "kubepkg"

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from core.base.hashes import short_uid
 from core.config.rules import WatchRule
 from core.following.dialects import resource_watcher
 from core.kube.api import METADATA, METADATA_LIST
@@ -38,7 +39,7 @@ class SelectionFeed(BaseFeed[str, str]):
 
     def _read(self, item: msgspec.Raw, accept: str) -> tuple[str, str, str]:
         metadata = SOURCE.decode(item).metadata
-        return sources.short_uid(metadata.uid), "", metadata.resource_version
+        return short_uid(metadata.uid), "", metadata.resource_version
 
     def _apply(self, queue: WorkQueue, identity: str, value: str | None, arrival: Arrival) -> None:
         old = self._members.pop(identity, None)

@@ -8,7 +8,7 @@ import pytest
 
 from core.config.settings import Settings
 from core.kube import kinds
-from core.model.pods import CLOCK_SLACK
+from core.model.record import CLOCK_SLACK
 from core.model.workload import project
 from tests.support.broker import Broker
 from tests.support.kubelet import Kubelet
