@@ -8,7 +8,7 @@ CEL has no hash. chart/templates/guard.yaml reads what `_guard` writes.
 
 import base64
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 
@@ -20,6 +20,7 @@ from core.model.history import Content, Revision, Undone, id_of
 from core.model.managers import Owner
 from core.model.record import Halt
 from core.model.sources import REJECTED_CAUSE, RESUME, UNDONE, Source
+from core.model.workload import Workload
 from core.model.writes import LAST_APPLIED
 from core.pacing import halts
 
@@ -117,14 +118,15 @@ def write_back(
     configmap: Json,
     revisions: Sequence[Revision],
     target: Revision,
-    content: Content,
-    halt: Halt | None,
+    wanted: Content,
+    halt: Halt | None = None,
+    unfollowed: Collection[str] = (),
 ) -> Json:
-    """The merge patch that restores `content`, which is the target's. A person gives no `halt`.
+    """The merge patch that gives it `wanted`, from `restored`. A person gives no `halt`.
 
     With the resourceVersion, the API server refuses it if anyone has written since.
     """
-    live, wanted = content_of(configmap), restored(configmap, target, content)
+    live = content_of(configmap)
     old, new = msgspec.to_builtins(live), msgspec.to_builtins(wanted)
     patch = {
         field: dict.fromkeys(old.get(field, ())) | new.get(field, {}) for field in old.keys() | new
@@ -141,15 +143,24 @@ def write_back(
     annotations[UNDONE] = msgspec.json.encode(mark).decode()
     _add_if_it_fits(annotations, configmap, _last_applied(configmap, live, wanted))
     if halt:
+        ignored = {*ignored_in(configmap), *unfollowed}
         metadata["labels"][REJECTED] = "true"
         annotations[REJECTED_CAUSE] = halts.culprit(halt)
-        _add_if_it_fits(annotations, configmap, _guard(live, wanted, ignored_in(configmap)))
+        _add_if_it_fits(annotations, configmap, _guard(live, wanted, ignored))
     return patch | {"metadata": metadata}
 
 
-def restored(configmap: Json, target: Revision, content: Content) -> Content:
-    """What it would have after that write. Keys that are or were ignored stay as they are."""
-    live, then = content_of(configmap), target.change.ignored
+def unfollowed_keys(consumers: Iterable[Workload]) -> set[str]:
+    """Those that every consumer ignores, such as a key in which an app saves its state."""
+    ignored = [set(ignored_keys(one.annotations)) for one in consumers]
+    return set.intersection(*ignored) if ignored else set()
+
+
+def restored(
+    configmap: Json, target: Revision, content: Content, unfollowed: Collection[str] = ()
+) -> Content:
+    """What an undo to `content` gives. Keys that are or were ignored stay as they are."""
+    live, then = content_of(configmap), {*target.change.ignored, *unfollowed}
     left = live.without({*live.data, *live.binary_data}.difference(then))
     wanted = content.without({*then, *ignored_in(configmap)})
     return Content(wanted.data | left.data, wanted.binary_data | left.binary_data)

@@ -15,7 +15,7 @@ from core.kube import kinds
 from core.kube.api import ApiError
 from core.kube.kinds import Json
 from core.model import history, record, sources
-from core.model.history import Revision
+from core.model.history import Content, Revision
 from core.model.record import Record, Roll
 from core.model.sources import Source, SourceRef
 from core.pacing import halts, undoing, undone
@@ -25,13 +25,13 @@ from handler.apply.kept import CONFIG_MAPS, Kept, News, Tell
 from handler.apply.stores import Stores, may_pass, retried
 from handler.plan.decision import Decision
 from handler.plan.undoing import Note, blamed, halt_of, notes_for
-from handler.read.deploys import deployed_since
-from handler.read.reader import Reader
+from handler.read.compare import covers
+from handler.read.deploys import consumers_of, deployed_since
+from handler.read.reader import Live, Reader
 from handler.read.snapshot import Lookups, Snapshot
 
 _NOT_ASKED = Answer(undoing.NOT_ASKED)
 _UNDONE = Answer(undoing.UNDONE)
-_OVERTAKEN = Answer(undoing.REFUSED, "someone has written other content meanwhile")
 _NOT_BY_CONTENT = {
     record.BY_CLUSTER: "the failure is the cluster's doing, not the content's",
     record.BY_OTHER: "the workload was broken already, by something else",
@@ -131,7 +131,7 @@ class _Failure:
     def answer(self) -> Answer:
         live = self.reader.api.get(CONFIG_MAPS, self.ref.namespace, self.ref.name)
         if live is None:
-            return _OVERTAKEN
+            return Answer(undoing.REFUSED, "the ConfigMap has been deleted")
         source = sources.from_object(self.ref, live, self.reader.settings)
         home = self.snapshot.workload.key.namespace
         if home != self.ref.namespace and not consents(source.annotations, home):
@@ -180,8 +180,10 @@ class _Failure:
         ):
             contents.finish_undo(live, mark, tell)
             return _UNDONE
+        if not is_live and mark and mark.rejected == failed:
+            return Answer(undoing.REFUSED, "someone has run `rollcall undo` already")
         if not is_live:
-            return _OVERTAKEN
+            raise _RefusedError("someone has written other content meanwhile")
         if contents.revisions[-1:] == [] or contents.revisions[-1].id != failed:
             # Its store may be slow. Reading again keeps an older content from following a newer.
             if api.get(CONFIG_MAPS, self.ref.namespace, self.ref.name) != live:
@@ -190,15 +192,15 @@ class _Failure:
             contents = self._noted(source)
         revisions = history.with_undo(contents.revisions, mark)
         self._check(revisions, live, wish)
-        target = self._target(revisions, source)
-        content, _ = contents.unpacked(target)
-        if content.without(target.change.ignored).digest != target.change.digest:
-            raise _RefusedError(f"revision {target.number} does not hold what Rollcall stored")
+        consumers = list(consumers_of(self.reader, source))
+        target = self._target(revisions, source, consumers)
+        unfollowed = undone.unfollowed_keys(one.workload for one in consumers)
+        wanted = undone.restored(live, target, _content_of(contents, target), unfollowed)
+        self._check_it_mends(live, target, wanted)
         halt = halt_of(self.snapshot, self.roll)
+        patch = undone.write_back(live, revisions, target, wanted, halt, unfollowed)
         try:
-            written = kept.merge(
-                api, live, undone.write_back(live, revisions, target, content, halt)
-            )
+            written = kept.merge(api, live, patch)
         except ApiError as error:
             is_rbac = error.status == 403 and "cannot patch resource" in str(error)
             raise (_RefusedError(_NO_RIGHT) if is_rbac else error) from None
@@ -221,7 +223,15 @@ class _Failure:
         ):
             raise _RefusedError("this content was let through by `rollcall resume`")
 
-    def _target(self, revisions: list[Revision], source: Source) -> Revision:
+    def _check_it_mends(self, live: Json, target: Revision, wanted: Content) -> None:
+        """An edit of some other key after the bad change leaves a revision that is just as bad."""
+        changed = wanted.keys_changed_since(undone.content_of(live))
+        if not any(covers(self.written.sources[self._label], key) for key in changed):
+            raise _RefusedError(
+                f"revision {target.number} differs only in keys that the workload does not follow"
+            )
+
+    def _target(self, revisions: list[Revision], source: Source, consumers: list[Live]) -> Revision:
         target = history.way_back(revisions, revisions[-1].id, proved=True)
         if target is None:
             raise _RefusedError("no earlier content is kept that has not failed")
@@ -234,10 +244,17 @@ class _Failure:
             )
         # The way back may skip contents, and a deploy may have come with one of those.
         left_at = min(one.change.at for one in revisions if one.number > target.number)
-        if key := deployed_since(self.reader, source, revisions[-1].id, left_at):
+        if key := deployed_since(self.reader, source, consumers, revisions[-1].id, left_at):
             name = key if key.namespace == self.ref.namespace else "a follower in another namespace"
             raise _RefusedError(f"{name} has been deployed since the change, and may need it")
         return target
+
+
+def _content_of(contents: Kept, revision: Revision) -> Content:
+    content, _ = contents.unpacked(revision)
+    if content.without(revision.change.ignored).digest != revision.change.digest:
+        raise _RefusedError(f"revision {revision.number} does not hold what Rollcall stored")
+    return content
 
 
 def _also_for(label: str) -> str:

@@ -169,7 +169,7 @@ def entry_of(
     parts = digests.parts(source, key) if small else {}
     digest = digests.digest(source, key, only, ignored)
     entry = Entry(source.version, digest, only, "".join(parts.values()), ignored=ignored)
-    leaf = certificates.leaf_of(source) if _covers(entry, certificates.CERTIFICATE) else None
+    leaf = certificates.leaf_of(source) if covers(entry, certificates.CERTIFICATE) else None
     return replace(entry, expires=leaf.not_after) if leaf else entry, parts
 
 
@@ -177,7 +177,7 @@ def serves_certificate(follow: Follow, source: Source) -> bool:
     """Pods that take only `ca.crt` from a TLS Secret do not care about its certificate."""
     keys = follow.use.keys if follow.use else None
     is_used = keys is None or certificates.CERTIFICATE in keys
-    return source.is_tls and is_used and _covers(follow, certificates.CERTIFICATE)
+    return source.is_tls and is_used and covers(follow, certificates.CERTIFICATE)
 
 
 def _by_content(
@@ -195,10 +195,10 @@ def _by_content(
     comparable = entry.parts and (source.ref.kind != kinds.SECRET or key == snapshot.keys.current)
     before = digests.split_parts(entry.parts)
     changed = [name for name, part in parts.items() if comparable and part not in before]
-    keys = tuple(k for k in changed if _covers(entry, k) or _covers(follow, k))
+    keys = tuple(k for k in changed if covers(entry, k) or covers(follow, k))
     if entry.digest == digests.digest(source, key, entry.keys, entry.ignored):
         # The old digest says nothing of keys that have only now come to be followed.
-        added = [k for k in source.data if _covers(follow, k) and not _covers(entry, k)]
+        added = [k for k in source.data if covers(follow, k) and not covers(entry, k)]
         seen = snapshot.seen(source.ref)
         in_doubt = not (comparable and parts) and seen and seen.change == "updated"
         only_other_keys = seen and seen.only_other_keys and seen.version == source.version
@@ -207,7 +207,8 @@ def _by_content(
     return new, SourceChange(source.ref, "updated", keys)
 
 
-def _covers(scope: Entry | Follow, name: str) -> bool:
+def covers(scope: Entry | Follow, name: str) -> bool:
+    """Whether the key of that name counts for it."""
     return name not in scope.ignored if scope.keys is None else name in scope.keys
 
 

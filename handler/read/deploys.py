@@ -1,7 +1,7 @@
-"""Finds a consumer of a ConfigMap that has been deployed since its last change."""
+"""The consumers of a ConfigMap, and whether one has been deployed since its last change."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from core.base import values
 from core.following.follow import Follow
@@ -20,16 +20,18 @@ from handler.read.reader import Live, Reader
 _SAME_APPLY_SECONDS = 1
 
 
-def deployed_since(reader: Reader, source: Source, content: str, at: float) -> WorkloadKey | None:
+def deployed_since(
+    reader: Reader, source: Source, consumers: Iterable[Live], content: str, at: float
+) -> WorkloadKey | None:
     """`content` is the id of the content that came at that time, by the API server's clock."""
-    for live in _consumers(reader, source):
+    for live in consumers:
         label = source.ref.label(live.workload.key.namespace)
         if _is_recorded(live, label, content) or _has_new_template(reader, live, at):
             return live.workload.key
     return None
 
 
-def _consumers(reader: Reader, source: Source) -> Iterator[Live]:
+def consumers_of(reader: Reader, source: Source) -> Iterator[Live]:
     settings, ref = reader.settings, source.ref
     everywhere = settings.namespaces or ("",)
     for namespace in everywhere if FOLLOWERS in source.annotations else (ref.namespace,):

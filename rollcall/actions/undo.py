@@ -1,5 +1,6 @@
 """`rollcall undo`: writes an earlier content back to a ConfigMap."""
 
+import contextlib
 from collections.abc import Sequence
 
 import click
@@ -10,12 +11,15 @@ from core.kube.api import Api, ApiError
 from core.kube.kinds import Json, objects_in, strings_in
 from core.model import history, managers
 from core.model.history import Content
+from core.model.sources import SourceRef
 from core.pacing import undone
 from handler.apply import kept
 from rollcall import flags, targets, terminal
 from rollcall.actions import writing
 from rollcall.views import contents, session
 from rollcall.views.contents import Stored
+from rollcall.views.question import followers
+from rollcall.views.survey import Survey
 
 # By the labels, annotations and field managers that each leaves. Flux runs Helm, so it is first.
 _TOOLS = {
@@ -62,7 +66,7 @@ def undo(
         raise RollcallError(f"there is no {label} in the namespace {namespace}")
     stored, live = contents.stored(survey.api, found), undone.content_of(found)
     target, content = _target(label, found, stored, to)
-    wanted = undone.restored(found, target.revision, content)
+    wanted = undone.restored(found, target.revision, content, _unfollowed(survey, namespace, name))
     number, tool = target.revision.number, _managing_tool(found)
     diff = contents.diff(live, wanted, "live", f"revision {number}")
     if diff:
@@ -75,7 +79,7 @@ def undo(
             terminal.say(f"{warning} Revert it there too.", err=True)
         writing.confirm(f"Write revision {number} back to {label}?", yes)
         try:
-            written = _write(survey.api, found, stored, target, content)
+            written = _write(survey.api, found, stored, target, wanted)
         except ApiError as error:
             if error.status != 409:
                 raise
@@ -131,17 +135,23 @@ def _way_back(label: str, found: Json, stored: Sequence[Stored]) -> int:
     )
 
 
+def _unfollowed(survey: Survey, namespace: str, name: str) -> set[str]:
+    """A caller who may not list the consumers still sees each key in the difference."""
+    with contextlib.suppress(RollcallError):
+        consumers = followers(survey, SourceRef(kinds.CONFIGMAP, namespace, name))
+        return undone.unfollowed_keys(one.snapshot.workload for one in consumers)
+    return set()
+
+
 def _write(
-    api: Api, found: Json, stored: Sequence[Stored], target: Stored, content: Content
+    api: Api, found: Json, stored: Sequence[Stored], target: Stored, wanted: Content
 ) -> Json:
     revisions, mark = [one.revision for one in stored], undone.mark_in(found)
     if mark and mark.halt and mark.rejected == target.revision.id:
         # The guard goes by the ConfigMap as it is before a write, so it is lifted first.
         unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]}
         found = kept.merge(api, found, {"metadata": undone.resumed(found) | unchanged})
-    return kept.merge(
-        api, found, undone.write_back(found, revisions, target.revision, content, None)
-    )
+    return kept.merge(api, found, undone.write_back(found, revisions, target.revision, wanted))
 
 
 def _managing_tool(found: Json) -> str:

@@ -19,6 +19,7 @@ from tests.support.waiting import next_second, wait_for
 
 FLAGS = ("--healthy-period=0.5s", "--bake=0.5s")
 UNDO = {"rollcall/on-failure": "undo"}
+SAVES_STATE = AUTO | {"rollcall/ignore-keys": "state"}
 
 
 @pytest.fixture(scope="module")
@@ -61,13 +62,13 @@ def tidy(ns, pair, proxy):
 class Shop:
     """A ConfigMap that a deploy tool applies with force, and its running consumers."""
 
-    def __init__(self, ns, annotations=UNDO, apps=1, replicas=1, also=()):
+    def __init__(self, ns, annotations=UNDO, apps=1, replicas=1, also=(), asking=AUTO):
         self.ns, self._annotations = ns, annotations
         self.config = Source(ns, "ConfigMap", ns.cluster.unique("config"))
         self.apply("good")
         uses = [self.config, *also]
         self.apps = [
-            ns.deployment(uses=uses, annotations=AUTO, replicas=replicas) for _ in range(apps)
+            ns.deployment(uses=uses, annotations=asking, replicas=replicas) for _ in range(apps)
         ]
         self.app = self.apps[0]
         for app in self.apps:
@@ -96,6 +97,20 @@ class Shop:
         assert refusal in event["message"]
         assert self.value == value
         return refusal
+
+    def wait_stored(self):
+        version, label = self.config.get()["metadata"]["resourceVersion"], self.label
+        for app in self.apps:
+            wait_for(
+                lambda app=app: (
+                    (entry := app.record["sources"][label])["rv"] == version
+                    and entry.get("history")
+                )
+            )
+
+    @property
+    def label(self):
+        return f"configmap/{self.config.name}"
 
     def wait_running(self, kubelet, value):
         def running():
@@ -203,9 +218,7 @@ def test_a_way_back_that_fails_too_is_not_undone(ns, kubelet):
     shop = Shop(ns)
     shop.apply("second")
     shop.wait_running(kubelet, "second")
-    wait_for(
-        lambda: shop.app.record["sources"][f"configmap/{shop.config.name}"].get("stage") == "passed"
-    )
+    wait_for(lambda: shop.app.record["sources"][shop.label].get("stage") == "passed")
     shop.apply("crash")
     shop.wait_undone("second")
     shop.wait_running(kubelet, "second")
@@ -266,6 +279,53 @@ def test_it_is_not_undone_for_a_roll_that_was_also_for_a_secret(ns):
     assert f"also for secret/{secret.name}" in shop.wait_refused("fine")
 
 
+@pytest.mark.parametrize(("is_followed", "state"), [(False, "saved"), (True, None)])
+def test_a_key_that_every_consumer_ignores_is_not_written_back(ns, is_followed, state):
+    shop = Shop(ns, apps=2, asking=SAVES_STATE)
+    if is_followed:
+        shop.apps[1].annotate({"rollcall/ignore-keys": None})
+
+    shop.config.edit({"key": "crash", "state": "saved"})
+
+    shop.wait_undone()
+    assert shop.config.get()["data"].get("state") == state
+
+
+def test_an_undo_by_hand_leaves_such_a_key_too(ns, module_launch):
+    shop = Shop(ns, asking=SAVES_STATE)
+    shop.config.edit({"key": "fine", "state": "saved"})
+    shop.wait_stored()
+
+    for said in ("is back at", "already has"):
+        ran = module_launch.command("undo", shop.label, "-n", ns, "--yes")
+
+        assert said in ran.stdout, ran
+        assert shop.config.get()["data"] == {"key": "good", "state": "saved"}
+
+
+@pytest.mark.parametrize(
+    ("is_before_the_roll", "refusal"),
+    [(True, "differs only in keys that"), (False, "written other content meanwhile")],
+)
+def test_a_later_edit_that_mends_nothing_gives_a_warning_and_an_alert(
+    ns, kubelet, chat, is_before_the_roll, refusal
+):
+    shop = Shop(ns, asking=SAVES_STATE | {"rollcall/freeze": str(is_before_the_roll)})
+    kubelet.hold(shop.app)
+    shop.apply("crash")
+    shop.wait_stored()
+    shop.config.edit({"state": "saved"})
+    shop.wait_stored()
+
+    shop.app.annotate({"rollcall/freeze": None})
+    kubelet.release()
+
+    assert refusal in shop.wait_refused()
+    wait_for(
+        lambda: any(re.search(f"{shop.label} .*{refusal}".encode(), r.body) for r in chat.requests)
+    )
+
+
 def test_a_mistyped_wish_gives_a_warning_before_anything_fails(ns):
     shop = Shop(ns, {"rollcall/on-failure": "rollback"})
 
@@ -292,9 +352,7 @@ def test_a_record_that_someone_else_wrote_undoes_nothing(ns, pair, kubelet, outc
     shop = Shop(ns)
     shop.apply("fine")
     shop.wait_running(kubelet, "fine")
-    wait_for(
-        lambda: shop.app.record["sources"][f"configmap/{shop.config.name}"].get("stage") == "passed"
-    )
+    wait_for(lambda: shop.app.record["sources"][shop.label].get("stage") == "passed")
     written = shop.app.record
     written["roll"] |= {"outcome": outcome, "blame": outcome and "content", "cause": "made up"}
     written |= {"serial": written["serial"] + 1, "warned": "so that it is written again"}
