@@ -88,6 +88,9 @@ reloader.deployment.{{ . }} does not reach the Knative handler without knative.s
 {{- end -}}
 {{- end -}}
 {{- include "rollcall.selectorWarnings" . -}}
+{{- if and (eq .Values.rollcall.onFailure "undo") .Values.reloader.rbac.enabled (not .Values.rollcall.allowUndo) }}
+rollcall.onFailure is undo, but nothing can be undone without rollcall.allowUndo.
+{{- end -}}
 {{- $limit := dig "limits" "memory" "" (.Values.handler.resources | default .Values.reloader.deployment.resources) | toString -}}
 {{- if and (regexMatch "^[0-9]+Mi?$" $limit) (lt (regexFind "[0-9]+" $limit | int) 256) }}
 The handler's memory limit is {{ $limit }}, and large events can take it past that: give handler.resources 256Mi.

@@ -143,7 +143,9 @@ def _on_request(asked: _Question, written: Record) -> Need:
     if asked.workload.is_suspended or not asked.workload.template:
         return _for_pending(asked, written, pending)
     # It passes the stages, but the others still wait to see how it ends.
-    is_trial = written.pending and ranks.can_prove(asked.workload, asked.policy, asked.settings)
+    rolling = replace(asked.policy, action="roll") if asked.policy.notifies else asked.policy
+    is_owed = written.pending or written.notified
+    is_trial = is_owed and ranks.can_prove(asked.workload, rolling, asked.settings)
     bakes = {
         label: staging.bake
         for label in (pending.sources if is_trial else ())

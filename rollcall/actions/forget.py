@@ -4,7 +4,6 @@ import contextlib
 import time
 
 import click
-from click.core import ParameterSource
 
 from core.base.errors import RollcallError
 from core.kube import kinds
@@ -45,9 +44,7 @@ def forget(
     Pass the --workload-kind flags that the installation had, if any.
     """
     survey, namespace = session.begin(ctx, home, namespace, all_namespaces, writes=True)
-    # In a pod, POD_NAMESPACE is the caller's own, and says nothing about where Rollcall runs.
-    is_typed = ctx.get_parameter_source("home") == ParameterSource.COMMANDLINE
-    _check_uninstalled(survey.api, home if is_typed else None, namespace)
+    _check_uninstalled(survey.api, home, namespace)
     recorded = _recorded(survey, namespace)
     query = {"labelSelector": history.LABEL}
     revisions = [

@@ -157,6 +157,8 @@ class ConsumerStatus:
             return Verdict("waiting", "unready", cause or workload.progress.detail)
         if undoing.may_still_undo(self.record, labels):
             return Verdict("waiting", "baking", "a failure during its bake would undo the change")
+        if self.asked and (label := next(filter(self.asked.is_yet_to_be_kept, labels), "")):
+            return Verdict("waiting", "unkept", f"{label} has yet to be kept for an undo")
         return unverified if doubts else Verdict("done", state.name, state.detail)
 
     def _bad_ending(self, labels: Collection[str]) -> tuple[Collection[str], Verdict] | None:

@@ -8,17 +8,20 @@ older than its original, and is told of the others.
 """
 
 import contextlib
+import os
 import shlex
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import msgspec
 
+from core.base import values
 from core.base.errors import RollcallError
 from core.config.settings import Settings
 from core.kube import kinds
-from core.kube.api import Api, ApiError
+from core.kube.api import METADATA, Api, ApiError
 from core.kube.kinds import Json, Resource, objects_in, strings_in
+from core.model import key_secret
 from exporter import delivery, meta_info
 from rollcall import flags
 from rollcall.flag_table import FLAGS
@@ -73,7 +76,7 @@ class Search(NamedTuple):
 
 def find(api: Api, given: Given, home: str | None, namespace: str) -> Installation:
     """`home` is Rollcall's namespace, if known. `namespace` is the one asked about, or empty."""
-    found, refusal = search(api, home, namespace)
+    found, refusal = search(api, home, namespace) if home else _search_nearby(api, namespace)
     bound = _bound_in(api, namespace) if len(found) > 1 else set()
     found = [one for one in found if one["metadata"]["namespace"] in (bound or ())] or found
     candidates = usable(found, given)
@@ -126,6 +129,20 @@ def usable(found: list[Json], given: Given) -> list[Installation]:
     if failure and not installations:
         raise failure
     return installations
+
+
+def _search_nearby(api: Api, namespace: str) -> Search:
+    """POD_NAMESPACE names Rollcall's namespace if one runs there. A pipeline's pod has it too."""
+    if not values.is_namespace(own := os.environ.get("POD_NAMESPACE", "")):
+        return search(api, None, namespace)
+    if (nearby := _in_namespace(api, own)).found:
+        return nearby
+    anywhere = search(api, None, namespace)
+    # One that was started by hand publishes nothing, but has its key there.
+    with contextlib.suppress(ApiError):
+        if anywhere != nearby and api.get(key_secret.RESOURCE, own, key_secret.NAME, METADATA):
+            return nearby
+    return anywhere
 
 
 def _in_namespace(api: Api, home: str) -> Search:

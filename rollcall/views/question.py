@@ -12,11 +12,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from core.base.errors import RollcallError
+from core.config.settings import UNDO
 from core.following.interest import interest_of
 from core.kube import kinds
 from core.model.record import Entry, NewerRecordError
 from core.model.sources import FOLLOWERS, SourceRef, version_of
-from core.pacing import holds
+from core.pacing import holds, undoing
 from core.pacing.change import StagedChange, change_of
 from core.pacing.facts import UNKNOWN, Turn, Unknown
 from core.pacing.holds import Hold, Peer
@@ -50,6 +51,15 @@ class Asked(Question):
     def has_unrecorded_write(self, label: str) -> bool:
         source, entry = self.snapshot.sources[self.refs[label]], self.old.sources.get(label)
         return source is not None and entry is not None and entry.version != source.version
+
+    def is_yet_to_be_kept(self, label: str) -> bool:
+        """It asks for undo, and a bad change that came now would find nothing to go back to."""
+        ref, entry = self.refs[label], self.old.sources.get(label)
+        if entry is None or (source := self.snapshot.sources[ref]) is None:
+            return False
+        namespace = self.survey.namespace(ref.namespace).annotations
+        wish = undoing.wish_of(ref, source.annotations, namespace, self.settings)
+        return wish.on_failure == UNDO and not (entry.on_failure == UNDO and entry.history)
 
     def member(self, ref: SourceRef, is_behind: bool = False) -> Member | None:
         snapshot, label = self.snapshot, self.snapshot.label(ref)

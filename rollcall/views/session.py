@@ -11,7 +11,6 @@ from rollcall.views.survey import ReadOnlyApi, Survey
 home_option = click.option(
     "--rollcall-namespace",
     "home",
-    envvar="POD_NAMESPACE",
     metavar="NAME",
     help="Where Rollcall is installed. By default it is searched for.",
 )

@@ -52,6 +52,12 @@ def test_every_value_that_is_left_empty_gives_the_default(given, tmp_path):
     assert template_with_nulls(nested, tmp_path) == template(given)
 
 
+def test_undo_without_the_right_to_write_gives_a_warning():
+    asked = {"rollcall": {"onFailure": "undo"}}
+    assert warned_of(asked) == ["rollcall.onFailure"]
+    assert warned_of(asked, {"rollcall": {"allowUndo": True}}) == []
+
+
 def test_the_list_of_defaults_has_all_of_values_yaml():
     text = (render.CHART / render.DEFAULTS).read_text()
     assert text == render.defaults(), "run `make manifests`"

@@ -120,14 +120,14 @@ def test_a_standby_speaks_up_for_a_change_that_was_adopted_over(cluster, ns, lau
 def test_a_failover_does_not_call_the_webhook_again_for_old_changes(ns, launch):
     old, new = ns.configmap(), ns.configmap()
     with closing(Receiver()) as sink:
-        flags = ("--enable-ha", "--lease-duration=2s", f"--webhook-url={sink.url}")
+        flags = ("--enable-ha", "--lease-duration=4s", f"--webhook-url={sink.url}")
         first = launch.exporter(ns, *flags, sink=sink, in_pod=True)
         wait_for(lambda: leads(first))
         second = launch.exporter(ns, *flags, sink=sink, in_pod=True)
         old.edit()
         sink.wait_requests(1)
         wait_for(lambda: second.metric("reloader_events_received_total"))
-        wait_for(lambda: second.metric("reloader_workqueue_depth") == 0, timeout=20)
+        wait_for(lambda: second.metric("reloader_workqueue_depth") == 0)
 
         first.kill()
         new.edit()

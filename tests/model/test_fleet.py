@@ -205,6 +205,7 @@ def test_a_story_ends_with_the_rolls_and_holds_it_calls_for(name):
         "; crash_exporter",
         "add d; set one on-failure undo; run 20; edit one crash; settle; revert one; insist",
         "add c b d; set one stages 1; run 20; edit one; run 25; kill_pod b",
+        "add c d; set one stages 1; run 20; set d action notify; edit one hang; restart d",
     ],
 )
 def test_a_story_that_a_search_found_keeps_every_promise(story):

@@ -261,7 +261,9 @@ def test_what_0_2_0_kept_is_restored_and_continued(module_ns, keeping, run):
     assert config.get()["data"] == old["data"]
 
     app = module_ns.deployment(uses=[config.use("volume")], annotations=AUTO)
-    assert app.wait_recorded()["sources"]["configmap/settings"]["history"] == "stored"
+    wait_for(
+        lambda: app.wait_recorded()["sources"]["configmap/settings"].get("history") == "stored"
+    )
     assert max(revisions(config)) == 4
     config.edit({"key": "bad again"})
     wait_for(lambda: 5 in revisions(config))
@@ -423,4 +425,4 @@ def test_a_refused_store_holds_no_roll_and_is_tried_once_for_all_consumers(ns, l
         app.wait_rolls(1)
     pair.settled()
     assert len(asked(proxy)) == 2
-    assert "is not kept" in config.events(reason="ContentNotKept")[0]["message"]
+    assert "is not kept" in wait_for(lambda: config.events(reason="ContentNotKept"))[0]["message"]

@@ -117,6 +117,25 @@ def test_forget_refuses_unless_it_can_see_that_rollcall_has_gone(
     assert (forget(ns.cluster.kubeconfig).code, web.record) == (0, None)
 
 
+def test_pod_namespace_counts_only_if_a_rollcall_is_there(
+    rollcall, ns, make_ns, publish, monkeypatch
+):
+    def found():
+        ran = rollcall("status", "-n", ns, "-o", "json", "--kubeconfig", ns.cluster.kubeconfig)
+        return json.loads(ran.out)["settings"]["namespace"]
+
+    home = make_ns()
+    publish(home)
+    monkeypatch.setenv("POD_NAMESPACE", ns.name)
+    assert found() == home.name
+
+    key = ns.secret("rollcall-key")
+    assert found() == ns.name
+    key.delete()
+    publish(ns)
+    assert found() == ns.name
+
+
 def test_a_refusal_is_an_absence_only_where_the_api_is_not_served(ns):
     ns.rollout()
     api = Api.connect(settings_of(f"--kubeconfig={user(ns, 'pods')}"))

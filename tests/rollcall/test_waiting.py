@@ -111,7 +111,9 @@ def test_a_bad_change_is_halted_shown_and_corrected(world, run, fleet):
     assert "\x1b" not in failed.out
     assert "its own words" not in failed.out + failed.err
     assert len(set(failed.out.splitlines())) > len(apps)
-    wait_for(lambda: all(app.record["pending"]["reason"] == "halted" for app in (*rest, idle)))
+    wait_for(
+        lambda: {a.record.get("pending", {}).get("reason") for a in (*rest, idle)} == {"halted"}
+    )
     assert run("wait", rest[0], "-o", "json").json["result"] == "halted"
     (source,) = run("status", config, "-o", "json").json["sources"]
     assert source["runs"] == dict.fromkeys(names, "older") | {label(canary): "both"}

@@ -21,5 +21,7 @@ class Kubelet(kubelet.Kubelet):
     def running(self, workload, source, key="key"):
         """What each of its pods started with. None for one that has not started."""
         label = f"{source.kind.lower()}/{source.name}"
-        contents = (self.started_with.get(pod["metadata"]["uid"]) for pod in workload.pods())
+        pods = workload.pods()
+        with self.working:  # A pod has started only once its status says so.
+            contents = [self.started_with.get(pod["metadata"]["uid"]) for pod in pods]
         return [content and content[label].get(key) for content in contents]

@@ -82,19 +82,13 @@ def test_updates_of_metadata_are_counted_as_skipped_and_send_nothing(ns, pair):
 
     pairs = couples(ns, 3)
     pair.settled()
-    skipped, sent = wait_for(lambda: _steady(pair) and counts())
+    pair.exporter.restart().primed()  # No earlier event is counted from here on.
     for number in range(4):
         for config, _ in pairs:
             config.annotate({"touched": str(number)})
-    wait_for(lambda: counts()[0] == skipped + 12)
+    wait_for(lambda: counts()[0] == 12)
     assert pair.exporter.metric("rollcall_unsettled_consumers") == 0
-    assert (counts()[1], [web.rolls for _, web in pairs]) == (sent, [0, 0, 0])
-
-
-def _steady(pair):
-    """Every event that the handler has answered has been counted by the exporter."""
-    answered = pair.handler.metric("rollcall_handler_events_total")
-    return answered == pair.exporter.metric("rollcall_events_sent_total")
+    assert (counts()[1], [web.rolls for _, web in pairs]) == (None, [0, 0, 0])
 
 
 def test_workloads_that_come_and_go_leave_no_error_and_no_trace(ns, pair):

@@ -139,7 +139,9 @@ def test_rolling_again_and_again_keeps_no_place_and_those_that_wait_are_told(
     wait_for(lambda: busy.edit() and neighbour.rolls and stranger.rolls)
 
     assert never_ready.rolls > 2
-    [told_near], [told_far] = (w.events(reason="ReloadDeferred") for w in (neighbour, stranger))
+    [told_near], [told_far] = (
+        wait_for(lambda w=w: w.events(reason="ReloadDeferred")) for w in (neighbour, stranger)
+    )
     assert f"held by deployment/{never_ready.name}" in told_near["message"]
     assert "held by 1 in other namespaces" in told_far["message"]
 

@@ -12,7 +12,6 @@ from tests.support import admission
 from tests.support.broker import Broker
 from tests.support.kubelet import Kubelet
 from tests.support.manifests import AUTO
-from tests.support.namespace import Namespace
 from tests.support.proxy import Proxy, Refusal
 from tests.support.receiver import Receiver
 from tests.support.waiting import wait_for
@@ -180,9 +179,11 @@ def uids(pods):
 
 
 def test_a_stateful_set_has_the_deadline_that_it_asks_for(app, kubelet):
-    config, workload = app("StatefulSet", {"rollcall/deadline": "2s"})
-
+    config, workload = app("StatefulSet")
     config.edit({"key": "hang"})
+    wait_for(lambda: kubelet.running(workload, config) == ["hang"])
+
+    workload.annotate({"rollcall/deadline": "2s"})
 
     assert "no progress for 2s: pod" in ended(workload, "failed")["cause"]
 
@@ -261,6 +262,7 @@ def test_an_old_pod_that_crashes_on_the_content_fails_a_stateful_set_s_roll(app,
 
 def test_a_workload_that_crashed_before_the_change_does_not_blame_it(app, kubelet):
     config, workload = app()
+    wait_for(lambda: workload.get()["status"].get("availableReplicas"))
     kubelet.crash(workload.pods()[0])
     wait_for(lambda: not workload.get()["status"].get("availableReplicas"))
 
@@ -342,8 +344,8 @@ def test_a_template_that_admission_changed_is_still_our_own(ns, app):
     assert admission.STAMP in workload.template_annotations
 
 
-def test_so_it_is_when_an_autoscaler_writes_straight_after_the_roll(launch, cluster):
-    ns = Namespace(cluster)
+def test_so_it_is_when_an_autoscaler_writes_straight_after_the_roll(launch, cluster, make_ns):
+    ns = make_ns()
     config = ns.configmap()
     workload = ns.deployment(uses=[config], annotations=AUTO, replicas=1)
     patches = itertools.count()
@@ -364,8 +366,10 @@ def test_so_it_is_when_an_autoscaler_writes_straight_after_the_roll(launch, clus
             assert workload.get()["spec"]["replicas"] == 2
 
 
-def test_so_it_is_when_the_second_patch_fails_and_a_broker_loses_the_next_event(launch, cluster):
-    ns = Namespace(cluster)
+def test_so_it_is_when_the_second_patch_fails_and_a_broker_loses_the_next_event(
+    launch, cluster, make_ns
+):
+    ns = make_ns()
     config = ns.configmap()
     workload = ns.deployment(uses=[config], annotations=AUTO, replicas=1)
 
@@ -505,11 +509,13 @@ def test_what_a_roll_costs_in_requests(make_ns, launch):
     config = ns.configmap()
     with closing(Proxy(ns.cluster)) as proxy, closing(Kubelet(ns)) as kubelet:
         handler = launch.handler(None, *flags, server=proxy.url, in_pod=True)
-        launch.exporter(None, *flags, sink=handler, in_pod=True)
+        exporter = launch.exporter(None, *flags, sink=handler, in_pod=True)
         uses = [config, ns.configmap()]
         workload = ns.deployment(uses=uses, annotations=AUTO, replicas=1)
         workload.wait_recorded()
         wait_for(lambda: workload.get()["status"].get("availableReplicas"))
+        wait_for(lambda: "NewReplicaSetAvailable" in str(workload.get()["status"]))
+        exporter.settled()
         kubelet.hold()
         proxy.calls.clear()
 

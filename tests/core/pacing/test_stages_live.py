@@ -97,6 +97,8 @@ def test_a_bad_change_harms_one_and_undoing_it_restarts_no_other(ns, launch, kub
         assert canary.name in event["message"]
         assert "exit code 1" in event["message"]
         wait_for(lambda: any(b"is halted" in r.body for r in receiver.requests))
+        wait_for(lambda: canary.record["roll"].get("undo"))
+        exporter.settled()
         wait_for(lambda: broker.is_idle)
         for program in (*handlers, exporter):
             program.restart()

@@ -53,8 +53,9 @@ def pair(ns, module_launch, kubelet, chat, proxy):
 
 
 @pytest.fixture(autouse=True)
-def tidy(ns, pair, proxy):
+def tidy(ns, pair, proxy, kubelet):
     yield
+    kubelet.release()
     proxy.rule = None
     ns.cluster.delete("Deployment", "", ns.name)
 
@@ -236,15 +237,13 @@ def test_a_way_back_that_fails_too_is_not_undone(ns, kubelet):
 
 def test_it_is_not_undone_once_any_consumer_has_been_deployed(ns, kubelet):
     shop = Shop(ns, apps=2)
-    kubelet.hold(shop.app)
+    kubelet.hold()
     shop.apply("crash")
     shop.apps[1].wait_rolls(1)
-    kubelet.hold()
     shop.apps[1].deploy()
     kubelet.hold(shop.apps[1])
 
     assert f"{shop.apps[1].subject} has been deployed" in shop.wait_refused()
-    kubelet.release()
 
 
 def test_it_does_not_go_back_past_a_deploy_that_came_with_a_content_in_between(ns, kubelet):
@@ -326,6 +325,20 @@ def test_a_later_edit_that_mends_nothing_gives_a_warning_and_an_alert(
     )
 
 
+def test_wait_holds_until_there_is_a_content_to_go_back_to(ns, proxy, module_launch):
+    shop = Shop(ns, {})
+    proxy.rule = lambda call: Refusal(500) if "/controllerrevisions" in call.path else None
+
+    shop.config.annotate(UNDO)
+
+    early = module_launch.command("wait", shop.label, "-n", ns, "--timeout=0")
+    assert (early.returncode, "yet to be kept" in early.stderr) == (4, True), early
+    proxy.rule = None
+    assert module_launch.command("wait", shop.label, "-n", ns).returncode == 0
+    shop.config.edit({"key": "crash"})
+    shop.wait_undone()
+
+
 def test_a_mistyped_wish_gives_a_warning_before_anything_fails(ns):
     shop = Shop(ns, {"rollcall/on-failure": "rollback"})
 
@@ -365,6 +378,7 @@ def test_a_record_that_someone_else_wrote_undoes_nothing(ns, pair, kubelet, outc
 
 def test_a_revision_that_someone_else_made_is_not_written_back(ns):
     shop = Shop(ns)
+    shop.wait_stored()
     (real,) = ns.list(
         "ControllerRevision",
         labelSelector=f"{history.LABEL}={shop.config.get()['metadata']['uid']}",
