@@ -76,19 +76,20 @@ def test_sources_of_one_name_in_many_namespaces_stay_apart(new_ns, pair):
 
 
 def test_updates_of_metadata_are_counted_as_skipped_and_send_nothing(ns, pair):
-    def counts():
-        skipped = pair.exporter.metric("reloader_skipped_total", reason="no_data_change") or 0
-        return skipped, pair.exporter.metric("rollcall_events_sent_total")
+    def skipped():
+        return pair.exporter.metric("reloader_skipped_total", reason="no_data_change") or 0
 
     pairs = couples(ns, 3)
     pair.settled()
-    pair.exporter.restart().primed()  # No earlier event is counted from here on.
+    before = skipped()
     for number in range(4):
         for config, _ in pairs:
             config.annotate({"touched": str(number)})
-    wait_for(lambda: counts()[0] == 12)
+    wait_for(lambda: skipped() == before + 12)
     assert pair.exporter.metric("rollcall_unsettled_consumers") == 0
-    assert (counts()[1], [web.rolls for _, web in pairs]) == (None, [0, 0, 0])
+    pair.barrier(ns)
+    assert not [config for config, _ in pairs if f"subject={config.subject} " in pair.exporter.log]
+    assert [web.rolls for _, web in pairs] == [0, 0, 0]
 
 
 def test_workloads_that_come_and_go_leave_no_error_and_no_trace(ns, pair):

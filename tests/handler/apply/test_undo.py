@@ -314,7 +314,6 @@ def test_a_later_edit_that_mends_nothing_gives_a_warning_and_an_alert(
     shop.apply("crash")
     shop.wait_stored()
     shop.config.edit({"state": "saved"})
-    shop.wait_stored()
 
     shop.app.annotate({"rollcall/freeze": None})
     kubelet.release()
