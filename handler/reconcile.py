@@ -198,7 +198,8 @@ def _was_changed_by_admission(live: Live, written: Json, decision: Decision) -> 
 
 def _state(live: Live) -> object:
     """All that a patch of this workload tests."""
-    own = patch.conditions(live.object, record.ANNOTATION)
-    return own, live.referenced and patch.conditions(
-        live.referenced.object, workload_ref.ROLLED_FOR
+    own = patch.conditions(live.workload.kind, live.object, record.ANNOTATION)
+    referenced = live.referenced and live.referenced.object
+    return own, referenced and patch.conditions(
+        kinds.DEPLOYMENT, referenced, workload_ref.ROLLED_FOR
     )

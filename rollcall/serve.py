@@ -146,6 +146,7 @@ def _stop_on_signals() -> _Stop:
 
 def _start(ctx: click.Context, component: str) -> Settings:
     memory.tune_malloc()
+    memory.collect_less_often()
     given = flags.given(ctx)
     settings = flags.settings_from(given)
     logs.configure(component, settings.log_level, settings.log_format)

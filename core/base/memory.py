@@ -1,6 +1,7 @@
 """Keeps the programs small."""
 
 import functools
+import gc
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
@@ -9,6 +10,7 @@ V = TypeVar("V", bound=Hashable)
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 _LARGE_BLOCK = 256 * 1024
+_OBJECTS_PER_COLLECTION = 20_000
 
 
 def tune_malloc() -> None:
@@ -21,6 +23,11 @@ def tune_malloc() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK)
         mallopt(_M_ARENA_MAX, 1)
+
+
+def collect_less_often() -> None:
+    """Decoded JSON is many small objects with no cycles, and each 700 would start a collection."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
 
 def shared(value: V) -> V:

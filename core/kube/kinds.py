@@ -70,6 +70,8 @@ class Kind(Resource):
     """The label that names the workload on its pods. Empty: spec.selector finds them."""
     waits_for_unready_pods: bool = False
     """Its controller does not replace an old pod that never became Ready."""
+    counts_annotations: bool = False
+    """A change of its annotations raises its generation, as one of its spec does."""
     has_restart_at: bool = False
     names_revisions: bool = False
     """A name in its pod template is a revision's, and cannot be used again."""
@@ -87,7 +89,14 @@ class Kind(Resource):
         return word.lower() in (self.slug, self.kind.lower(), self.plural, *self.aliases)
 
 
-DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments", history=REPLICA_SETS, aliases=("deploy",))
+DEPLOYMENT = Kind(
+    "Deployment",
+    "apps/v1",
+    "deployments",
+    history=REPLICA_SETS,
+    aliases=("deploy",),
+    counts_annotations=True,
+)
 STATEFUL_SET = Kind(
     "StatefulSet",
     "apps/v1",

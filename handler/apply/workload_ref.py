@@ -36,7 +36,7 @@ def roll(
         return dataclasses.replace(_with(snapshot, decision, "", unmarked), restart=None)
     if decision.template is None:
         return decision
-    operations = patch.conditions(found, ROLLED_FOR)
+    operations = patch.conditions(kinds.DEPLOYMENT, found, ROLLED_FOR)
     operations += patch.annotate(found, ROLLED_FOR, decision.roll_id)
     operations += MARKER.patch(kinds.DEPLOYMENT, found, decision.template, 0)
     stored = api.patch(kinds.DEPLOYMENT, key.namespace, key.name, operations)

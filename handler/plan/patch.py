@@ -12,19 +12,22 @@ _ANNOTATIONS = "/metadata/annotations"
 
 def for_decision(kind: Kind, found: Json, decision: Decision, now: float) -> list[Json]:
     text = record.write(decision.record) if decision.record else None
-    operations = conditions(found, record.ANNOTATION) + annotate(found, record.ANNOTATION, text)
+    operations = conditions(kind, found, record.ANNOTATION) + annotate(
+        found, record.ANNOTATION, text
+    )
     if decision.restart:
         operations += decision.restart.patch(kind, found, decision.template, now)
     return operations
 
 
-def conditions(found: Json, annotation: str) -> list[Json]:
+def conditions(kind: Kind, found: Json, annotation: str) -> list[Json]:
     """Not the resourceVersion: status updates change that all through a rollout."""
     metadata = found["metadata"]
     tests = [jsonpatch.test(f"/metadata/{n}", metadata.get(n)) for n in ("uid", "generation")]
+    if kind.counts_annotations:
+        return tests
     if (annotations := metadata.get("annotations")) is None:
         return [*tests, jsonpatch.test(_ANNOTATIONS, None)]
-    # Only a Deployment's generation counts its annotations.
     names = dict.fromkeys((annotation, *MAY_HOLD, *filter(is_setting, annotations)))
     return tests + [jsonpatch.test(_path(name), annotations.get(name)) for name in names]
 
