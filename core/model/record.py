@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from core.base.errors import RollcallError
 from core.base.hashes import short_hash
 from core.model.digests import Key
-from core.model.sources import ABSENT, Verb
+from core.model.sources import Verb
 
 ANNOTATION = "rollcall/record"
 VERSION = 1
@@ -148,9 +148,6 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def is_on_trial(self) -> bool:
         return self.stage in (ON_TRIAL, REPAIRING)
-
-    def holds(self, digest: str) -> bool:
-        return self.digest == digest and self.version != ABSENT
 
 
 class Before(msgspec.Struct, frozen=True):
@@ -328,8 +325,6 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     roll: Roll | None = None
     notified: Pending | None = None
     """What the pods of a stale workload lack."""
-    carrier: str = ""
-    """Goes with `carried_at`."""
     restart: str = ""
     """Fingerprint of the last rollcall/restart that was acted on."""
     marks: str = ""
@@ -342,6 +337,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """The rolls before `roll`, oldest first."""
     packed: bytes = b""
     """`sources`, compressed, in a record that would not fit otherwise."""
+    old_text: str = ""
+    """Of a record from an earlier release: the text that its seal is for. It is never written."""
 
     @property
     def rolled_at(self) -> float:
@@ -390,12 +387,17 @@ def read_any(text: str | None) -> Record | None:
         record = _unpacked(_RECORD.decode(text))
     except (msgspec.DecodeError, RecursionError, UnicodeError, zlib.error):
         return None
-    return _with_times(record) if record.v == VERSION else None
+    if record.v != VERSION:
+        return None
+    if record.timed:
+        return replace(record, old_text="") if record.old_text else record
+    return replace(_with_times(record), old_text=text)
 
 
 def write(record: Record) -> str:
     # Counting on from a doctored record must not give one that cannot be read back.
-    readable = replace(record, serial=min(record.serial, _MOST), rolls=min(record.rolls, _MOST))
+    serial, rolls = min(record.serial, _MOST), min(record.rolls, _MOST)
+    readable = replace(record, serial=serial, rolls=rolls, old_text="")
     text = msgspec.json.encode(readable)
     if len(text) > _LARGEST_PLAIN:
         packed = zlib.compress(msgspec.json.encode(record.sources))
@@ -412,8 +414,6 @@ def _unpacked(record: Record) -> Record:
 
 def _with_times(record: Record) -> Record:
     """Gives the entries of an earlier release the times that the rest of its record implies."""
-    if record.timed:
-        return record
     owed, roll = record.pending or record.notified, record.roll
     is_carried = record.carried_at > record.rolled_at
 
@@ -439,7 +439,6 @@ def _with_times(record: Record) -> Record:
         pending=record.pending and replace(record.pending, before={}),
         notified=record.notified and replace(record.notified, before={}),
         carried_at=0,
-        carrier="",
         timed=True,
     )
 
@@ -451,14 +450,21 @@ def warned_of(problems: Sequence[str]) -> str:
 
 def sealed(record: Record, key: Key | None) -> Record:
     """A sealed record can be believed when an event offers it in place of a rewound one."""
-    bare = replace(record, seal="")
+    bare = replace(record, seal="", old_text="")
     if key is None:
         return bare
     # As it will be read back: a time that was set to 0 comes back as 0.0.
-    text = write(read_any(write(bare)) or bare)
-    return replace(bare, seal=key.sign(b"record", text.encode())[:24])
+    return replace(bare, seal=_seal_of(write(read_any(write(bare)) or bare), key))
 
 
 def is_sealed(record: Record, key: Key | None) -> bool:
-    expected = sealed(record, key).seal
+    """For a record as it was read."""
+    if key and record.old_text:
+        expected = _seal_of(record.old_text.replace(f',"seal":"{record.seal}"', "", 1), key)
+    else:
+        expected = sealed(record, key).seal
     return bool(expected) and hmac.compare_digest(record.seal.encode(), expected.encode())
+
+
+def _seal_of(text: str, key: Key) -> str:
+    return key.sign(b"record", text.encode())[:24]

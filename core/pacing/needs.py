@@ -271,9 +271,13 @@ def _copy(asked: _Question, halt: Halt, recorded: Halt | None) -> Halt:
 
 
 def _goes_with_server(asked: _Question, written: Record, label: str) -> bool:
-    """Once a workload that it comes after has a Secret's new content, waiting only locks it out."""
+    """Once a workload that it comes after has a Secret's new content, waiting only locks it out.
+
+    A halt that it has recorded still stands, since a restart would do worse.
+    """
     content = written.sources[label].content
-    if not (content and label.startswith(f"{kinds.SECRET}/")):
+    is_halted = written.pending and label in written.pending.halts
+    if is_halted or not (content and label.startswith(f"{kinds.SECRET}/")):
         return False
     servers = filter(None, map(asked.facts.peer, asked.policy.after))
     return any(label in one.entries and one.entries[label].content == content for one in servers)

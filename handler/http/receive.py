@@ -64,7 +64,7 @@ def receive(
     headers: Mapping[str, str],
     body: bytes,
     settings: Settings,
-    trust_in: Callable[[Signed, str], Trust] = lambda *_: Trust.SENDER,
+    trust_in: Callable[[Signed, str], Trust],
 ) -> Task:
     """`headers` has lower-case names. `trust_in` is given the event and its signature."""
     event = parse(headers, body)

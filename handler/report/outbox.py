@@ -87,7 +87,7 @@ class Endpoint:
         return Answer(f"status {got.status}", wait if is_for_now else None)
 
 
-def poster(url: str, proxy: str = "") -> Callable[[bytes, str], str]:
+def poster(url: str) -> Callable[[bytes, str], str]:
     """Posts a body of a content type, and returns why that failed without naming the URL."""
-    endpoint = Endpoint(url, proxy)
+    endpoint = Endpoint(url)
     return lambda body, content_type: endpoint.post(body, content_type).cause

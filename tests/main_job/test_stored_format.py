@@ -12,6 +12,7 @@ import pytest
 
 from core.base.hashes import short_hash
 from core.model import record as records
+from core.model.digests import Key
 from tests.support.kubelet import Kubelet
 from tests.support.manifests import AUTO
 from tests.support.waiting import wait_for
@@ -94,6 +95,18 @@ def test_a_record_of_0_2_0_opens_whole(name):
     for label, entry in stored.pop("sources").items():
         assert entry.items() <= written["sources"][label].items()
     assert stored.items() <= written.items()
+
+
+@pytest.mark.parametrize("name", STORED["workloads"])
+def test_a_seal_of_0_2_0_holds_for_that_very_record(name):
+    stored, key = STORED["workloads"][name]["record"], Key(KEY.encode())
+
+    def is_sealed(**changes):
+        return records.is_sealed(records.read_any(compact(stored | changes)), key)
+
+    assert is_sealed()
+    assert not is_sealed(rolls=99)
+    assert not is_sealed(rolls=99, timed=True, old_text=compact(stored))
 
 
 def transplanted(record, metadata, versions, edited):

@@ -1,14 +1,17 @@
 """The handler's logic in this process, on the real API server, with a hook on each write."""
 
 from contextlib import closing
+from unittest import mock
 
 from core.config.settings import Settings
 from core.kube import credentials
 from core.kube.api import Api
 from core.model.workload import WorkloadKey
+from handler.apply import jobs
 from handler.http.receive import Task
 from handler.process import Processor
 from tests.support.launcher import HOME
+from tests.support.waiting import TIMEOUT
 
 
 class Died(BaseException):
@@ -34,7 +37,11 @@ class SteppedHandler:
         api = _HookedApi(lambda: self._credentials)
         api.writes, api.before_write, api.own_namespace = 0, before_write, HOME
         task = Task("test", "test", workload=WorkloadKey(*workload.subject.split("/")))
-        with closing(Processor(api, self._settings)) as processor:
+        with (
+            # No exporter asks again here if Kubernetes is slow to remove a Job.
+            mock.patch.object(jobs, "_DELETION_SECONDS", TIMEOUT),
+            closing(Processor(api, self._settings)) as processor,
+        ):
             (outcome,) = processor.process(task, dry_run=False)
         return outcome.report()
 

@@ -171,6 +171,7 @@ def test_without_consent_a_source_cannot_be_told_from_one_that_does_not_exist(ns
     web = ns.deployment(annotations={SECRETS: f"{shared}/private"})
     web.wait_recorded()
     (warning,) = wait_for(lambda: web.events(type="Warning"))
+    wait_for(lambda: "deployment.kubernetes.io/revision" in web.annotations)
     before = web.annotations
 
     private = shared.secret("private", annotations={FOLLOWERS: f"{ns}-not"})

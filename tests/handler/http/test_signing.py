@@ -69,6 +69,7 @@ def test_a_deleted_key_costs_no_roll_for_a_change_that_a_deploy_carries(
 ):
     (config, web), home = consumer(ns), make_ns()
     handler = launch.handler(ns, home=home, in_pod=True)
+    handler.key()  # The exporter then reads it as it starts, and not after its first event.
     receiver.answer = rewritten_for(handler)
     exporter = launch.exporter(ns, sink=receiver, home=home, in_pod=True)
     recorded(web)

@@ -81,6 +81,9 @@ def test_the_meta_info_configmap(pair, module_ns):
 def test_a_roll_is_told_in_an_event_the_log_and_the_metrics(pair, module_ns):
     ns = module_ns
     secret = ns.secret("db", {"user": "app", "password": "old"})
+    # Seen after its consumer, its creation would count as a match too.
+    added = {"event_type": "add", "resource_type": "secrets"}
+    wait_for(lambda: pair.exporter.metric("reloader_events_received_total", **added))
     web = ns.statefulset("web", uses=[secret], annotations=AUTO)
     web.wait_recorded()
     secret.edit({"password": "hunter2"})
@@ -147,6 +150,7 @@ def test_a_refused_workload_stops_no_other_and_fills_the_failure_metrics(pair, m
     first, refused, last = (ns.deployment(n, uses=[config], annotations=AUTO) for n in "abc")
     for workload in (first, refused, last):
         workload.wait_recorded()
+    wait_for(lambda: "deployment.kubernetes.io/revision" in refused.annotations)
     # The API server allows an object 256 KiB of annotations, and the record grows with a roll.
     room = 256 * 1024 - sum(len(k) + len(v) for k, v in refused.annotations.items())
     refused.annotate({"x": "x" * (room - 1)})
