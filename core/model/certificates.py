@@ -1,11 +1,16 @@
 """What the certificate in a `kubernetes.io/tls` Secret says of itself."""
 
+import re
 from typing import NamedTuple
 
 from core.model.sources import Source
 
 CERTIFICATE, KEY = "tls.crt", "tls.key"
 _BEGIN = b"-----BEGIN CERTIFICATE-----"
+# Servers take a marker only at the start of a line, and with nothing after it.
+_MARKER = re.compile(
+    rb"^(?:\xef\xbb\xbf)?-----(?:BEGIN|END) CERTIFICATE-----[ \t\r]*$", re.MULTILINE
+)
 _LATEST = 2**35
 
 
@@ -33,8 +38,9 @@ def leaf_of(source: Source) -> Leaf | None:
         public_key: object = found[0].public_key()
     except (ValueError, exceptions.UnsupportedAlgorithm):
         public_key = None
-    # The parser passes over a last certificate that has been cut short.
-    return Leaf(not_before, not_after, public_key) if len(found) == chain.count(_BEGIN) else None
+    # The parser passes over a last certificate that has been cut short, and over lost line breaks.
+    is_whole = 2 * len(found) == 2 * chain.count(_BEGIN) == len(_MARKER.findall(chain))
+    return Leaf(not_before, not_after, public_key) if is_whole else None
 
 
 def has_other_key(source: Source, leaf: Leaf) -> bool:

@@ -49,7 +49,8 @@ def entries_in(configmap: Json) -> list[Json]:
 
 
 def keys_of(entry: Json) -> list[str]:
-    names = (name for field in FIELDS for name in dig(entry, "fieldsV1", f"f:{field}") or ())
+    fields = (*FIELDS, "stringData")  # A server-side apply of a Secret owns them by that name.
+    names = (name for field in fields for name in dig(entry, "fieldsV1", f"f:{field}") or ())
     return [name.removeprefix("f:") for name in names if name != "."]
 
 

@@ -65,8 +65,8 @@ def outlasted(written: Record, now: float) -> Iterator[str]:
     ends = owed.until or (math.inf if needs_person else now + _SOON)
     for label, expires, is_renewed in served(written):
         if is_renewed and label in owed.sources and ends >= expires:
+            advice = ". `rollcall restart` gives it to them now" * (owed.reason != holds.INVALID)
             yield (
                 f"the pods' certificate expires at {rfc3339(expires)}, and its renewal in {label} "
-                f"may wait longer: {owed.detail or 'the action is notify'}. `rollcall restart` "
-                "gives it to them now"
+                f"may wait longer: {owed.detail or 'the action is notify'}{advice}"
             )

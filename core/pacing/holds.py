@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from core.config.settings import FlapLimit
 from core.model.progress import Progress
-from core.model.record import RELOADING, Entry, Halt, Pending, Record
+from core.model.record import FAILED, RELOADING, Entry, Halt, Pending, Record
 from core.model.workload import Workload, WorkloadKey
-from core.pacing import halts
+from core.pacing import halts, last_roll
 from core.pacing.policy import Policy
 
 MALFORMED = "malformed"
@@ -58,6 +58,8 @@ class Peer(NamedTuple):
     owes_roll: bool = False
     entries: Mapping[str, Entry] = {}
     """Those of its record, if it has pods and Rollcall restarts them."""
+    has_failed_reload: bool = False
+    """Its pods are healthy, but still have the old content."""
 
 
 Peers = Callable[[WorkloadKey], Peer | None]
@@ -65,13 +67,19 @@ Peers = Callable[[WorkloadKey], Peer | None]
 JOB_IS_ACTIVE = Hold(BUSY, "a Job is active, and its concurrencyPolicy allows only one")
 
 
-def peer_of(progress: Progress, policy: Policy, written: Record | None, changed: bool) -> Peer:
+def peer_of(workload: Workload, policy: Policy, written: Record | None, changed: bool) -> Peer:
     """`changed`: a source has changed since its record was written."""
-    under_way = written is not None and bool(
-        written.pending or written.evicting or _reloads(written)
+    progress, roll = workload.progress, last_roll.own_roll(workload, written)
+    if written is None or policy.notifies:
+        return Peer(progress, policy.after, changed and not policy.notifies)
+    reload = roll if roll and roll.reload == RELOADING else None
+    return Peer(
+        progress,
+        policy.after,
+        owes_roll=changed or bool(written.pending or written.evicting or reload),
+        entries=written.sources if progress.wanted else {},
+        has_failed_reload=reload is not None and reload.outcome == FAILED,
     )
-    entries = written.sources if written and progress.wanted and not policy.notifies else {}
-    return Peer(progress, policy.after, not policy.notifies and (under_way or changed), entries)
 
 
 def policy_hold(
@@ -117,7 +125,7 @@ def order_hold(key: WorkloadKey, policy: Policy, peers: Peers) -> Hold | None:
         peer, name = peers(predecessor), predecessor.label
         if peer is None:
             return Hold(AFTER_FAILED, f"its predecessor {name} does not exist")
-        if peer.progress.phase == "failed":
+        if peer.progress.phase == "failed" or peer.has_failed_reload:
             return Hold(AFTER_FAILED, f"its predecessor {name} has failed")
         if peer.owes_roll or not peer.progress.healthy:
             return Hold(AFTER, f"{name} must have rolled and be healthy first")
@@ -162,10 +170,6 @@ def not_its_turn(source: str) -> Hold:
 def halted(source: str, halt: Halt) -> Hold:
     broken = halt.workload or halts.culprit(halt)
     return Hold(HALTED, f"the change of {source} is halted, since it broke {broken}")
-
-
-def _reloads(written: Record) -> bool:
-    return written.roll is not None and written.roll.is_open and written.roll.reload == RELOADING
 
 
 def _cycle(start: WorkloadKey, after: Sequence[WorkloadKey], peers: Peers) -> list[WorkloadKey]:

@@ -161,7 +161,6 @@ def _started(
         halt = halts.caused_by(workload, roll)
         return None if ranks.is_blameless(roll) else member._replace(state="failed", halt=halt)
     hold = holds.blocking_hold(policy, now) if written.goes_pod_by_pod else None
-    is_stopped = progress.phase == "stale" or (
-        hold and hold.reason != holds.WINDOW and not roll.forced
-    )
+    is_stale = progress.phase == "stale" and not (policy.evicts or roll.reload)
+    is_stopped = is_stale or (hold and hold.reason != holds.WINDOW and not roll.forced)
     return None if is_stopped or not progress.wanted else member._replace(state="rolling")

@@ -159,7 +159,7 @@ def _for_pending(asked: _Question, written: Record, pending: Pending) -> Need:
     workload, policy = asked.workload, asked.policy
     if workload.is_suspended and not policy.notifies:
         return Need(structs.replace(written, pending=None))
-    found = None if policy.notifies else _own_hold(asked, written, pending)
+    found = _own_hold(asked, written, pending)
     hold, is_unknown = None if found is UNKNOWN else found, False
     pending, hold, turns = _in_stages(asked, written, pending, hold)
     if not (hold or policy.notifies):
@@ -180,6 +180,12 @@ def _for_pending(asked: _Question, written: Record, pending: Pending) -> Need:
 def _own_hold(asked: _Question, written: Record, pending: Pending) -> Hold | Unknown | None:
     """The holds that come from the workload itself, in the order in which they are reported."""
     workload, policy, facts = asked.workload, asked.policy, asked.facts
+    unusable = facts.unusable(written, asked.now)
+    # Whoever passes another hold with `rollcall restart` must know of a bad certificate.
+    if isinstance(unusable, Hold) and unusable.reason == holds.INVALID:
+        return unusable
+    if policy.notifies:
+        return None
     if _is_way_back(written, pending):
         by_policy = holds.blocking_hold(policy, asked.now)
     else:
@@ -190,7 +196,7 @@ def _own_hold(asked: _Question, written: Record, pending: Pending) -> Hold | Unk
         or loops.loop_hold(pending, asked.now)
         or holds.order_hold(workload.key, policy, facts.peer)
         or holds.reference_hold(workload, facts.peer)
-        or facts.unusable(written, asked.now)
+        or unusable
     )
 
 
@@ -275,12 +281,16 @@ def _goes_with_server(asked: _Question, written: Record, label: str) -> bool:
 
     A halt that it has recorded still stands, since a restart would do worse.
     """
-    content = written.sources[label].content
-    is_halted = written.pending and label in written.pending.halts
-    if is_halted or not (content and label.startswith(f"{kinds.SECRET}/")):
+    own, is_halted = written.sources[label], written.pending and label in written.pending.halts
+    if is_halted or not (own.content and label.startswith(f"{kinds.SECRET}/")):
         return False
     servers = filter(None, map(asked.facts.peer, asked.policy.after))
-    return any(label in one.entries and one.entries[label].content == content for one in servers)
+    return any(
+        # A server that follows every key and owes nothing has the live content, whatever its id.
+        entry.content == own.content or (entry.keys is None and not entry.ignored)
+        for server in servers
+        if (entry := server.entries.get(label)) and entry.content
+    )
 
 
 def _has_failing_pods(asked: _Question, written: Record, pending: Pending) -> bool:

@@ -279,7 +279,9 @@ def _judge_roll(case: _Case, written: Record) -> Judgement:
     if roll.cause.endswith(DEGRADED) and progress.is_observed and progress.phase == "rolling":
         roll = replace(roll, outcome="", ended=0, cause="", blame="")  # Someone has retried it.
     written = replace(written, roll=roll) if roll is not written.roll else written
-    if written.is_reloading and (running := case.facts.pods()) is not UNKNOWN:
+    # A pod that is made just after the change may lack it too, so an open reload can go on again.
+    may_reload = written.is_reloading or (roll.reload and roll.is_open)
+    if may_reload and (running := case.facts.pods()) is not UNKNOWN:
         roll, refusal = reloads.judged(workload, written, roll, running, case.settings, case.now)
         written = replace(written, roll=roll)
         if refusal:

@@ -90,7 +90,8 @@ def lacking(written: Record) -> Pending:
     verbs, keys = (roll.sources, roll.keys) if roll else ({}, {})
     labels = [label for label, entry in written.sources.items() if entry.outdated]
     sources = {label: verbs.get(label, "updated") for label in labels}
-    return Pending(sources, at, at, keys={label: keys[label] for label in labels if label in keys})
+    whole = Pending(sources, at, at, keys=keys, writers=roll.writers if roll else {})
+    return whole.only(sources) or Pending({}, at, at)
 
 
 def on_request(workload: Workload, written: Record, facts: Facts) -> Pending | None:

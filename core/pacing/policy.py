@@ -84,6 +84,11 @@ class Policy:
     def evicts(self) -> bool:
         return self.action == "evict"
 
+    @property
+    def goes_pod_by_pod(self) -> bool:
+        """Rollcall itself gets to each pod, whatever the workload's update strategy is."""
+        return self.action in ("evict", "reload")
+
 
 _DEFAULT = Policy()
 

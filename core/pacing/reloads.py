@@ -83,8 +83,13 @@ def judged(
     if failed := next((note for note in notes if note and note.state == "failed"), None):
         blame = failed.blame if failed.blame == record.BY_CONTENT else record.BY_UNKNOWN
         return roll, Cause(failed.cause, blame, fails=True)
+    if not notes and roll.reload == record.RELOADED:
+        return roll, None
     if not notes:
-        return replace(roll, reload=record.RELOADED, reload_at=round(now, 3)), None
+        # The roll has to stay open until any new pod surely starts with the content.
+        sure_at = max((written.sources[label].since for label in labels_of(written)), default=0)
+        reload_at = round(max(now, sure_at - settings.healthy_period), 3)
+        return replace(roll, reload=record.RELOADED, reload_at=reload_at), None
     if all(note and note.state == "unchecked" for note in notes):
         again_at = min(_due_at(note, settings) for note in notes)
         return replace(roll, reload=record.RELOADING_AGAIN, reload_at=min(again_at, 2**35)), None

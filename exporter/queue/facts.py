@@ -8,7 +8,6 @@ from core.model.workload import WorkloadKey
 from core.pacing import holds
 from core.pacing.facts import UNKNOWN, Turn, Unknown, Watched
 from core.pacing.holds import Hold, Peer
-from core.pacing.policy import Policy
 from core.pacing.staging import Staging
 from exporter.cache.index import Index
 from exporter.cache.observations import Consumer
@@ -32,11 +31,10 @@ class CachedFacts:
         self.peers.add(key)
         if other := index.consumers.get(key):
             changed = any(index.has_changed(other, ref) for ref in other.links)
-            return holds.peer_of(other.workload.progress, other.policy, other.record, changed)
+            return holds.peer_of(other.workload, other.policy, other.record, changed)
         if key not in index.progress:
             return None
-        policy = Policy(after=index.predecessors.get(key, ()))
-        return holds.peer_of(index.progress[key], policy, None, changed=False)
+        return Peer(index.progress[key], index.predecessors.get(key, ()))
 
     def pods(self) -> Unknown:
         return UNKNOWN

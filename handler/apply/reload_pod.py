@@ -39,6 +39,10 @@ class BlockedError(RollcallError):
     """The pod was not asked, for a cause that is the cluster's."""
 
 
+class _OvertakenError(Exception):
+    """The pod has gone, or a handler with a later content has taken it over."""
+
+
 class Wanted(NamedTuple):
     """One source's content, as the pod is to have it."""
 
@@ -46,8 +50,8 @@ class Wanted(NamedTuple):
     fingerprint: str
     keys: frozenset[str]
     """Those that the workload follows."""
-    has_new_values: bool
-    """False if the change may only have removed keys."""
+    changed: Sequence[str]
+    """The keys that are known to have new values. The change may only have removed some."""
 
 
 @dataclass
@@ -82,6 +86,8 @@ class PodReload:
         try:
             is_checked = note.is_second or self._refresh(note)
             cause, blame = self._tell()
+        except _OvertakenError:
+            return None
         except ApiError as error:
             self._release(before if is_own else None, note)
             raise BlockedError(_blocked(self.pod, error)) from None
@@ -133,7 +139,7 @@ class PodReload:
             # The kubelet may have refreshed them before it had heard of the change itself.
             pause *= 2
             if not self._write(replace(note, at=_now())):
-                raise BlockedError(f"pod {self.pod.name} has changed during its reload")
+                raise _OvertakenError
         time.sleep(max(began + _UNCHECKED_REFRESH - time.monotonic(), 0))
         return False
 
@@ -142,10 +148,13 @@ class PodReload:
         data = wanted.source.data
         for mount in self._mounts_to_check(wanted):
             files = mount.files(data.keys() & wanted.keys)
-            if len(files) > _MOST_FILES or not (mount.is_alone or wanted.has_new_values):
+            if len(files) > _MOST_FILES or not (mount.is_alone or wanted.changed):
                 return None
-            expected = b"".join(data[key] for key in files.values())
-            read = self._read(mount, ["cat", *files], len(expected)) if files else b""
+            # Text that has moved to the next file shows only if a changed one is read once more.
+            changed = [path for path, key in files.items() if key in wanted.changed]
+            paths = [*files, *(changed[:1] if len(changed) > 1 else ())]
+            expected = b"".join(data[files[path]] for path in paths)
+            read = self._read(mount, ["cat", *paths], len(expected)) if paths else b""
             if read != expected:
                 return None if read is None else False
             if mount.is_alone:

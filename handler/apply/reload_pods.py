@@ -6,10 +6,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from core.config.settings import Settings
-from core.kube.api import Api
+from core.kube.api import METADATA, Api
+from core.kube.kinds import dig
+from core.model import record
 from core.model.pods import Pod
-from core.model.record import Record
+from core.model.record import Record, Roll
 from core.model.sources import SourceRef
+from core.model.workload import Workload
 from core.pacing import reloads
 from handler.apply.reload_pod import BlockedError, PodReload, Wanted
 from handler.read.lookups import LiveLookups
@@ -58,8 +61,16 @@ def reload_pods(
 
     if ask_those_due() == [True] and workload.progress.wanted > 1:
         time.sleep(reloads.SETTLING_SECONDS)
-        ask_those_due()
+        if _is_still_last(api, workload, roll):
+            ask_those_due()
     return refusals
+
+
+def _is_still_last(api: Api, workload: Workload, roll: Roll) -> bool:
+    """After another edit, the pods that are left are for that edit's roll to reload."""
+    found = api.get(workload.kind, workload.key.namespace, workload.key.name, METADATA)
+    written = record.read(dig(found, "metadata", "annotations", record.ANNOTATION), workload.uid)
+    return bool(written and written.roll and written.roll.id == roll.id)
 
 
 def _wanted(snapshot: Snapshot, written: Record) -> dict[str, Wanted]:
@@ -71,6 +82,6 @@ def _wanted(snapshot: Snapshot, written: Record) -> dict[str, Wanted]:
         )
         if ref and (source := snapshot.sources.get(ref)):
             keys = frozenset(source.data if entry.keys is None else entry.keys) - {*entry.ignored}
-            has_new_values = bool(written.roll and written.roll.keys.get(label))
-            wanted[label] = Wanted(source, entry.fingerprint, keys, has_new_values)
+            changed = written.roll.keys.get(label, ()) if written.roll else ()
+            wanted[label] = Wanted(source, entry.fingerprint, keys, changed)
     return wanted

@@ -127,7 +127,7 @@ def _without_roll(asked: Question, need: Need, was_owed: bool) -> Decision:
         reason = f"evictions wait: {need.hold.detail}" if need.hold else "old pods remain"
         return Decision("evicting", reason, evicts=need.step == "evict")
     if need.step == "reload":
-        return Decision("reloading", "pods have yet to reload", reloads=True)
+        return Decision("reloading", "pods have yet to reload", reloads=not snapshot.only_pods)
     if old.evicting:
         return Decision("recorded", "all old pods have been evicted")
     changed = describe(snapshot, asked.found.changes) or "a change was owed"

@@ -170,7 +170,9 @@ def entry_of(
     digest = digests.digest(source, key, only, ignored)
     entry = Entry(source.version, digest, only, "".join(parts.values()), ignored=ignored)
     leaf = certificates.leaf_of(source) if covers(entry, certificates.CERTIFICATE) else None
-    return replace(entry, expires=leaf.not_after) if leaf else entry, parts
+    if leaf and not certificates.has_other_key(source, leaf):
+        entry = replace(entry, expires=leaf.not_after)
+    return entry, parts
 
 
 def serves_certificate(follow: Follow, source: Source) -> bool:

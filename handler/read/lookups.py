@@ -147,9 +147,9 @@ class LiveLookups:
         with contextlib.suppress(NewerRecordError):
             snapshot = self._reader.snapshot(live)
             changed = bool(compare(snapshot).changes)
-            return holds.peer_of(workload.progress, snapshot.policy, snapshot.record, changed)
+            return holds.peer_of(workload, snapshot.policy, snapshot.record, changed)
         policy = policy_of(workload, {}, self._reader.settings)
-        return holds.peer_of(workload.progress, policy, None, changed=False)
+        return holds.peer_of(workload, policy, None, changed=False)
 
     @cached_property
     def _revisions(self) -> list[Json]:

@@ -65,6 +65,8 @@ def _request(survey: Survey, consumer: ConsumerStatus) -> Json:
     except RollcallError as error:
         return _result(consumer, "failed", str(error))
     what = f"for {', '.join(owed)}" if owed else "if one is owed, which you may not verify"
+    if owed and consumer.record and (held := consumer.record.pending) and held.reason:
+        what += f", although {held.detail}"
     return _result(consumer, "requested", f"restart requested, {what}", owed)
 
 

@@ -13,7 +13,7 @@ from core.kube.kinds import Json, dig
 from core.model.pods import Pod
 from core.model.record import FAILED, NewerRecordError, Record
 from core.model.workload import REPLACES, WorkloadKey
-from core.pacing import expiry, halts, holds, last_roll, outcomes, standing, undoing
+from core.pacing import expiry, halts, holds, last_roll, outcomes, reloads, standing, undoing
 from core.pacing.facts import UNKNOWN
 from core.pacing.needs import Need, need_of
 from core.pacing.policy import Policy
@@ -174,9 +174,12 @@ class ConsumerStatus:
             cause = f"the change of {label} is halted, since it broke {broke}"
             return owed.halts, Verdict("halted", "halted", cause)
         roll = last_roll.own_roll(self.live.workload, written)
-        if roll and roll.outcome == FAILED and (about := roll.sources.keys() & labels):
-            return about, Verdict("failed", "failed", self.state_for(about).detail)
-        return None
+        if not (written and roll and roll.outcome == FAILED):
+            return None
+        # A reload also tries again what an earlier one has left.
+        tried = {*roll.sources, *(reloads.labels_of(written) if roll.reload else ())}
+        about = tried.intersection(labels)
+        return (about, Verdict("failed", "failed", self.state_for(about).detail)) if about else None
 
     def report(self) -> Json:
         record, asked = self.record, self.asked

@@ -106,12 +106,12 @@ def ask(survey: Survey, live: Live) -> Asked | None:
 
 def peer_of(survey: Survey, live: Live, changed: SourceRef | None = None) -> Peer:
     """`changed` is a source that is taken to have changed."""
-    progress = live.workload.progress
+    workload = live.workload
     with contextlib.suppress(NewerRecordError):
         if asked := ask(survey, live):
             is_behind = bool(asked.changed) or changed in asked.refs.values()
-            return holds.peer_of(progress, asked.snapshot.policy, asked.snapshot.record, is_behind)
-    return holds.peer_of(progress, policy_of(live.workload, {}, survey.settings), None, False)
+            return holds.peer_of(workload, asked.snapshot.policy, asked.snapshot.record, is_behind)
+    return holds.peer_of(workload, policy_of(workload, {}, survey.settings), None, False)
 
 
 def followers(survey: Survey, ref: SourceRef) -> list[Asked]:

@@ -99,7 +99,7 @@ def test_a_record_of_0_2_0_opens_whole(name):
 
 @pytest.mark.parametrize("name", STORED["workloads"])
 def test_a_seal_of_0_2_0_holds_for_that_very_record(name):
-    stored, key = STORED["workloads"][name]["record"], Key(KEY.encode())
+    stored, key = STORED["workloads"][name]["record"], Key(KEY)
 
     def is_sealed(**changes):
         return records.is_sealed(records.read_any(compact(stored | changes)), key)

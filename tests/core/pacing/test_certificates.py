@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from core.pacing import expiry
 from tests.support.certificates import DAY, issued
 from tests.support.manifests import AUTO, Use
 from tests.support.offline import Offline
@@ -31,9 +32,20 @@ def renewed(old, new, use="volume", key="", annotations=AUTO):
         (GOOD | {"tls.crt": CHAIN[:300]}, "cannot be read"),
         (GOOD | {"tls.crt": CHAIN[:-100]}, "cannot be read"),
         (GOOD | {"tls.crt": "placeholder"}, "cannot be read"),
+        (GOOD | {"tls.crt": CHAIN.replace("-\n-", "--")}, "cannot be read"),
+        (GOOD | {"tls.crt": CHAIN.replace("\n", " ")}, "cannot be read"),
         (GOOD | {"tls.key": issued()["tls.key"]}, "does not match"),
     ],
-    ids=["expired", "early", "cut short", "chain cut short", "none", "other key"],
+    ids=[
+        "expired",
+        "early",
+        "cut short",
+        "chain cut short",
+        "none",
+        "glued",
+        "folded",
+        "other key",
+    ],
 )
 def test_a_bad_renewal_waits_and_a_good_one_then_rolls(new, why):
     web, decision = renewed(issued(), new)
@@ -49,12 +61,23 @@ def test_a_bad_renewal_waits_and_a_good_one_then_rolls(new, why):
         (issued(), GOOD | {"tls.key": "encrypted, or in a format of its own"}),
         (issued(), {key: text.replace("\n", "\r\n") for key, text in GOOD.items()}),
         (issued(), GOOD | {"tls.crt": f"Bag Attributes\n{CHAIN}\n\n"}),
+        (issued(), GOOD | {"tls.crt": f"\ufeff{CHAIN.strip()}"}),
         ({"tls.crt": "a", "tls.key": "a"}, {"tls.crt": "b", "tls.key": "b"}),
     ],
-    ids=["unreadable key", "CRLF", "with text", "never a certificate"],
+    ids=["unreadable key", "CRLF", "with text", "BOM", "never a certificate"],
 )
 def test_what_may_well_work_rolls(old, new):
     assert renewed(old, new)[1].action == "rolled"
+
+
+@pytest.mark.parametrize("hold", [{}, {"rollcall/freeze": "true"}, {"rollcall/action": "notify"}])
+def test_no_other_hold_hides_a_wrong_key_and_it_counts_as_no_renewal(hold):
+    wrong = GOOD | {"tls.key": issued()["tls.key"]}
+
+    _, decision = renewed(issued(DAY), wrong, annotations=AUTO | hold)
+
+    assert ("does not match" in decision.hold.detail, decision.notices) == (True, ())
+    assert [one.is_renewed for one in expiry.served(decision.record)] == [False]
 
 
 def test_pods_that_take_only_the_authority_do_not_wait_for_the_leaf():
@@ -86,7 +109,7 @@ def test_people_are_told_and_a_certificate_rolls_once_it_is_valid(ns, launch, pa
     web = ns.deployment(uses=[secret.use("volume")], annotations=AUTO)
     web.wait_recorded()
 
-    def expiry(renewed):
+    def days_left(renewed):
         gauge = "rollcall_certificate_expiry_timestamp_seconds"
         at = pair.exporter.metric(gauge, name=web.name, renewed=renewed)
         return at and round((at - time.time()) / 86400)
@@ -97,8 +120,8 @@ def test_people_are_told_and_a_certificate_rolls_once_it_is_valid(ns, launch, pa
     assert "not valid yet" in shown.stdout, shown
     assert "its certificate from secret/" in shown.stdout
     assert launch.command("wait", f"secret/{secret.name}", "-n", ns, "--timeout=0").returncode == 4
-    assert (wait_for(lambda: expiry("true")), web.rolls) == (1, 0)
+    assert (wait_for(lambda: days_left("true")), web.rolls) == (1, 0)
 
     secret.edit(issued(since=timedelta(seconds=2)))
     web.wait_rolls(1)
-    assert wait_for(lambda: expiry("false")) == 30
+    assert wait_for(lambda: days_left("false")) == 30

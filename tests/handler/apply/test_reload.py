@@ -114,6 +114,55 @@ def test_a_refused_config_stops_at_one_pod_and_its_fix_goes_there_first(shop, wa
     assert (loaded(second), first.rolls, second.rolls) == ([["fixed"]] * 3, 0, 0)
 
 
+def test_clients_keep_the_old_password_while_their_server_refuses_the_new(shop, wait):
+    secret = shop.secret()
+    server = running(shop, [secret.use("volume")], replicas=1)
+    client = running(shop, [secret], AUTO | {"rollcall/after": f"deploy/{server.name}"}, 1)
+
+    secret.edit({"key": REFUSED})
+
+    wait_for(lambda: client.record.get("pending", {}).get("reason") == "after-failed")
+    assert client.rolls == 0
+    secret.edit({"key": "accepted"})
+    client.wait_rolls(1)
+    assert loaded(server) == [[REFUSED, "accepted"]]
+
+
+def test_stages_hold_for_pods_that_their_controller_would_never_replace(shop):
+    config = shop.configmap(annotations={"rollcall/stages": "1"})
+    on_delete = {"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": None}}}
+    apps = running(shop, [config.use("volume")], replicas=1, count=2, kind="StatefulSet")
+    for app in apps:
+        app.patch(on_delete)
+
+    config.edit({"key": REFUSED})
+
+    wait_for(lambda: any(app.record.get("pending", {}).get("reason") == "halted" for app in apps))
+    assert sorted(map(loaded, apps)) == [[[]], [[REFUSED]]]
+
+
+def test_a_pod_that_is_added_just_after_a_reload_does_not_stay_old(shop, wait):
+    config = shop.configmap(data={"key": "same", "extra": "1"})
+    web = running(shop, [config.use("volume")], replicas=1)
+    config.edit({"extra": None})  # No time tells when a key was removed.
+    wait_for(lambda: web.record.get("roll", {}).get("reload") == "reloaded")
+
+    web.patch({"spec": {"replicas": 2}})
+
+    wait_for(lambda: web.get()["status"].get("availableReplicas") == 2)
+    assert (wait(config).returncode, web.rolls) == (0, 0)
+
+
+def test_text_that_moves_to_the_next_file_is_not_taken_for_unchanged(shop, wait):
+    config = shop.configmap(data={"a": "one two ", "key": "three"})
+    web = running(shop, [config.use("volume")], replicas=1)
+    shop.containers.lag = 1
+
+    config.edit({"a": "one ", "key": "two three"})
+
+    assert (wait(config).returncode, loaded(web)) == (0, [["two three"]])
+
+
 def test_a_refused_config_is_undone_and_only_its_pod_reloads_again(shop):
     config = shop.configmap(annotations={"rollcall/on-failure": "undo"})
     web = running(shop, [config.use("volume")])
