@@ -7,8 +7,9 @@ the API server bound the pod.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from core.base import values
 from core.base.hashes import short_uid
@@ -16,7 +17,7 @@ from core.base.lazy import cached_property
 from core.kube import kinds
 from core.kube.kinds import Json, dig, objects_in, strings_in
 from core.model.record import CLOCK_SLACK
-from core.model.references import Uses, uses_of
+from core.model.references import Uses, containers_by_source, uses_of
 from core.model.troubles import Sort, Trouble, containers_of, restarts_of, trouble_of
 from core.model.workload import Workload
 
@@ -39,8 +40,8 @@ class Pod:
     """When a container last started, init containers included. `created` if none has."""
     first_started_at: float = 0.0
     """When the first one did. Where restarts have hidden that, the earliest that it can be."""
-    starts: tuple[float, ...] = ()
-    """The last start of each container that has had one."""
+    starts: Mapping[str, tuple[float, ...]] = field(default_factory=dict, hash=False)
+    """By container, its last start. Both bounds of that, if the node's clock has been set since."""
     has_started: bool = False
     ready: bool = False
     ready_changed: float = 0.0
@@ -74,6 +75,15 @@ class Pod:
         """By its own spec, which may differ from any pod template."""
         return uses_of(self.object.get("spec"))
 
+    def starts_for(self, source: tuple[str, str]) -> set[float]:
+        """Of the containers that use the source of that kind and name. If none does, of all."""
+        users = self._users.get(source) or self.starts
+        return {moment for name in users for moment in self.starts.get(name, ())}
+
+    @cached_property
+    def _users(self) -> dict[tuple[str, str], list[str]]:
+        return containers_by_source(self.object.get("spec"))
+
     @property
     def has_failed(self) -> bool:
         return self.trouble.sort >= Sort.CRASHED
@@ -93,7 +103,8 @@ def project(found: Json) -> Pod:
     metadata = found["metadata"]
     containers = containers_of(found)
     created = values.timestamp(metadata.get("creationTimestamp"))
-    scheduled, server_time = _clock(found, created)
+    clock = _clock(found, created)
+    scheduled, server_time = clock.scheduled, clock.server_time
     starts = [server_time(moment) for container in containers for moment in _starts(container)]
     has_hidden_starts = any(len(_starts(c)) <= restarts_of(c) > 0 for c in containers)
     readiness = kinds.condition(found, "Ready")
@@ -108,7 +119,9 @@ def project(found: Json) -> Pod:
         created=created,
         started_at=max(starts, default=created),
         first_started_at=scheduled if has_hidden_starts else min(starts, default=created),
-        starts=tuple(server_time(max(own)) for own in map(_starts, containers) if own),
+        starts={
+            c.get("name", ""): clock.bounds(max(own)) for c in containers if (own := _starts(c))
+        },
         has_started=bool(starts) or has_hidden_starts,
         ready=ready,
         ready_changed=server_time(values.timestamp(readiness.get("lastTransitionTime"))),
@@ -162,8 +175,27 @@ def _is_owned(workload: Workload, found: Json) -> bool:
     return has_replica_sets and any(owner.get("name") in names for owner in owners)
 
 
-def _clock(pod: Json, created: float) -> tuple[float, Callable[[float], float]]:
-    """When it was scheduled, and what turns a time of its node's into the API server's."""
+class _Clock(NamedTuple):
+    """Turns a time of a pod's node into the API server's."""
+
+    scheduled: float
+    reported: float
+    """When its status was last written. Nothing in that can have happened later."""
+    taken_on: float
+    """When it was scheduled, by the node's clock."""
+
+    def server_time(self, moment: float) -> float:
+        return max(self.scheduled, min(self.scheduled + moment - self.taken_on, self.reported))
+
+    def bounds(self, moment: float) -> tuple[float, ...]:
+        """A time that cannot be true shows that the node's clock was set in the pod's life."""
+        at = self.server_time(moment)
+        if abs(self.scheduled + moment - self.taken_on - at) <= CLOCK_SLACK:
+            return (at,)
+        return tuple(filter(math.isfinite, (self.scheduled, self.reported)))
+
+
+def _clock(pod: Json, created: float) -> _Clock:
     writes = objects_in(pod, "metadata", "managedFields")
     reported = _reported_at(pod) or math.inf
     binding = kinds.condition(pod, "PodScheduled")
@@ -173,7 +205,7 @@ def _clock(pod: Json, created: float) -> tuple[float, Callable[[float], float]]:
     bound = values.timestamp(binding.get("lastTransitionTime")) if is_bound else 0.0
     scheduled = max(created, min(bound, reported))
     taken_on = values.timestamp(dig(pod, "status", "startTime")) or scheduled
-    return scheduled, lambda moment: max(scheduled, min(scheduled + moment - taken_on, reported))
+    return _Clock(scheduled, reported, taken_on)
 
 
 def _starts(container: Json) -> set[float]:

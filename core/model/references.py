@@ -53,6 +53,17 @@ def fixed_uses_of(pod_spec: Any) -> Uses:
     return {source: use for source, use in uses.items() if use.container is not None}
 
 
+def containers_by_source(pod_spec: Any) -> dict[tuple[str, str], list[str]]:
+    """The names of the containers, init containers included, that use each source."""
+    volumes = objects_in(pod_spec, "volumes")
+    found: dict[tuple[str, str], list[str]] = {}
+    for one in (*objects_in(pod_spec, "containers"), *objects_in(pod_spec, "initContainers")):
+        for source, use in uses_of({"volumes": volumes, "containers": [one]}).items():
+            if use.container is not None:
+                found.setdefault(source, []).append(one.get("name", ""))
+    return found
+
+
 def _both(first: Use, second: Use) -> Use:
     if (first.container is None) != (second.container is None):
         used, unmounted = (second, first) if first.container is None else (first, second)

@@ -3,7 +3,7 @@
 A container reads its configuration when it starts, so the pod template cannot tell what a pod runs:
 a ReplicaSet from last week starts its next pod on today's content. The times can. Each entry says
 since when its content has been live, and in which periods earlier ones were. A pod has the content
-only if it was made, and its containers started, while that content was live.
+only if it was made, and the containers that use it started, while that content was live.
 
 For example, a ConfigMap is edited at 10:00 and put back at 10:05. A pod from 9:30 has the content
 again. A pod from 10:02 has not, nor has the one from 9:30 if it restarted at 10:02.
@@ -39,7 +39,7 @@ def started_on(label: str, entry: Entry, pod: Pod) -> bool:
     """Whether the pod's times, or a reload, show that it has the entry's content."""
     if entry.origin == record.IMMUTABLE:
         return False
-    moments = set(pod.starts)
+    moments = pod.starts_for(_source_of(label))
     if (note := note_of(pod)) and label in note.contents:
         if note.state != "done" or note.contents[label] != entry.fingerprint:
             return False
@@ -64,7 +64,7 @@ def has_content(workload: Workload, written: Record, label: str, pod: Pod) -> bo
     is_gone = entry.version == ABSENT and entry.digest != record.DELETED
     # No roll replaces the pods of an earlier Job, nor those that had an optional source.
     if workload.kind.runs_jobs or (is_gone and use and not use.required):
-        return all(moment >= entry.changed for moment in pod.starts)
+        return all(moment >= entry.changed for moment in pod.starts_for(_source_of(label)))
     if is_from_before_use(workload, label, pod):
         return False
     if not entry.since or started_on(label, entry, pod):
@@ -165,9 +165,13 @@ def has_pods(workload: Workload) -> bool:
     return bool(workload.progress.wanted) and not workload.kind.runs_jobs
 
 
-def _use_in(uses: Uses, label: str) -> Use | None:
+def _source_of(label: str) -> tuple[str, str]:
     kind, _, name = label.partition("/")
-    return uses.get((kind, name))
+    return kind, name
+
+
+def _use_in(uses: Uses, label: str) -> Use | None:
+    return uses.get(_source_of(label))
 
 
 def _chosen(written: Record, labels: Collection[str] | None) -> list[str]:

@@ -47,13 +47,15 @@ def state_of(
         return _of_pending(pending, outcomes.harm_of(record))
     if owed or record is None:
         return State("waiting", owed or "not recorded yet")
-    if record.notified and record.notified.only(labels):
-        return State("stale", "a source changed, and its action is notify")
     outdated, roll = standing.outdated(workload, record, pods, labels), None
+    # Pods that were replaced by other means have the content, whichever template they have.
+    are_replaced = bool(pods) and not (outdated or workload.kind.runs_jobs)
+    if record.notified and record.notified.only(labels) and not are_replaced:
+        return State("stale", "a source changed, and its action is notify")
     if record.roll and (outdated or any(label in record.roll.sources for label in labels)):
         roll = last_roll.own_roll(workload, record)
     return (
-        (roll and _of_roll(workload, record, roll, pods, now))
+        (roll and _of_roll(workload, record, roll, pods, now, are_replaced))
         or (outdated and _of_old_pods(workload, record, outdated, pods or ()))
         or _of_terminating(standing.old_pods(workload, record, pods or (), labels), now)
     )
@@ -66,7 +68,12 @@ def _of_pending(pending: Pending, harm: str) -> State:
 
 
 def _of_roll(
-    workload: Workload, record: Record, roll: Roll, pods: Sequence[Pod] | None, now: float
+    workload: Workload,
+    record: Record,
+    roll: Roll,
+    pods: Sequence[Pod] | None,
+    now: float,
+    are_replaced: bool,
 ) -> State | None:
     """None once it has ended well."""
     progress = workload.progress
@@ -79,7 +86,7 @@ def _of_roll(
     if record.is_reloading:
         return _of_reload(workload, record, roll, pods)
     if progress.phase == "stale" and not record.evicting:
-        return State("stale", progress.detail)
+        return None if are_replaced else State("stale", progress.detail)
     running = [pod for pod in pods or () if not pod.deleting]
     new = [pod for pod in running if last_roll.is_of_roll(workload, record, pod)]
     found = outcomes.cause_of(workload, record, pods, now) if pods is not None else None

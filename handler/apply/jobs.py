@@ -11,7 +11,7 @@ until Kubernetes has removed its pods and then it, create `migrate`, and delete 
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 
@@ -124,6 +124,16 @@ def finish_replacing(api: Api, keeper: Json) -> Json | None:
         _hand_back(api, new, kept.managers)
     api.delete(kinds.JOB, namespace, metadata["name"], metadata["uid"])
     return created
+
+
+def followed_by_replacement(keeper: Json) -> Collection[str]:
+    """The labels of the sources in the record of the Job that it keeps."""
+    text = strings_in(keeper, "metadata", "annotations").get(REPLACEMENT, "")
+    with contextlib.suppress(msgspec.DecodeError, RecursionError, record.NewerRecordError):
+        annotations = strings_in(msgspec.json.decode(text, type=_Kept).metadata, "annotations")
+        if written := record.read_any(annotations.get(record.ANNOTATION)):
+            return written.sources
+    return ()
 
 
 def changes_behind(job: Json) -> tuple[SourceChange, ...]:

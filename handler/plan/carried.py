@@ -19,6 +19,7 @@ from core.model.pods import hash_in
 from core.model.record import Record, Roll
 from core.model.sources import SourceRef, version_of
 from core.pacing import outcomes, standing
+from core.pacing.facts import UNKNOWN
 from handler.plan import deferral, staged
 from handler.plan.question import Question
 from handler.read.compare import SourceChange
@@ -83,7 +84,10 @@ def without_proven_doubts(asked: Question, written: Record) -> Record:
         if entry.origin in (record.WRITTEN, record.RECREATED) and not entry.earlier
         if _is_marked(asked, asked.refs[label]) or _has_reloaders_marker(asked, asked.refs[label])
     }
-    return replace(written, sources=written.sources | proven) if proven else written
+    # A rollout is complete while its old pods still drain.
+    if not proven or ((pods := asked.pods()) is not UNKNOWN and any(p.deleting for p in pods)):
+        return written
+    return replace(written, sources=written.sources | proven)
 
 
 def marks_of(template: Json, key: Key | None) -> str:

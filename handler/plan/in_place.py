@@ -8,6 +8,7 @@ from core.model.mounts import Mount
 from core.model.record import Pending, Record
 from core.model.references import fixed_uses_of
 from core.pacing import policy
+from core.pacing.facts import UNKNOWN
 from handler.plan.deferral import MOST_KEYS
 from handler.plan.question import Question
 
@@ -41,9 +42,12 @@ def _of_source(asked: Question, pending: Pending, label: str) -> str:
         """A key that has been removed is not among those that are known to have changed."""
         return [key for key in keys if not known or key in known or key not in source.data]
 
-    if fixed := fixed_uses_of(spec).get((ref.kind, ref.name)) if is_local else None:
-        changed = changed_among(fixed.keys or ())
-        if changed or fixed.keys is None:
+    # A webhook may have given the pods a container that the template does not show.
+    pods = () if (listed := asked.pods()) is UNKNOWN else listed
+    specs = (spec, *(pod.object.get("spec") for pod in pods if not pod.deleting))
+    for fixed in (fixed_uses_of(one).get((ref.kind, ref.name)) for one in specs if is_local):
+        changed = changed_among(fixed.keys or ()) if fixed else []
+        if changed or (fixed and fixed.keys is None):
             what = f"the key {changed[0]} of {label}" if changed else label
             return f"{what} reaches the pods through a variable or a subPath"
     if not found:

@@ -28,7 +28,7 @@ def notices_for(asked: Question, problems: Sequence[str], new: Record) -> Iterat
         effect = "the last one is restored" if snapshot.record else "its sources are adopted anew"
         yield Notice("RecordDamaged", f"{record.ANNOTATION} cannot be read, so {effect}")
     for label in sorted(asked.changed):
-        if new.sources[label].origin == record.IMMUTABLE:
+        if found.entries[label].origin == record.IMMUTABLE:
             yield Notice("ImmutableSourceReplaced", f"{label} {DOUBTS[record.IMMUTABLE]}")
     if asked.changed or _hold_of(old) != _hold_of(new):
         yield from (Notice("CertificateExpiring", one) for one in expiry.outlasted(new, asked.now))

@@ -22,7 +22,7 @@ from core.model.sources import ABSENT, Source, version_of
 from core.model.writes import START_SLACK
 from core.pacing import expiry, standing, undone
 from core.pacing.facts import UNKNOWN, Unknown
-from handler.read.compare import Comparison, SourceChange
+from handler.read.compare import Comparison, SourceChange, covers
 from handler.read.snapshot import Snapshot
 
 _MOST_PERIODS = 3
@@ -101,6 +101,8 @@ class _Timeline:
         if self._may_have_come_back(source):
             entry, change = self._came_back(source)
             return replace(entry, changed=max(old.changed, self._after_last_write(source))), change
+        if self._follows_an_edited_key_now(source):
+            return self._adopted(source), None
         return self._kept(), None
 
     # What the entry becomes
@@ -136,11 +138,12 @@ class _Timeline:
         is_known = change.proven and not (seen and seen.adopted_late)
         was_replaced = old.immutable and source and source.created >= self._read_at
         is_cached = was_replaced or old.origin == record.IMMUTABLE
+        starts_pods = self._has_pods or self.snapshot.workload.kind.runs_jobs
         return replace(
             self.new,
             since=since,
             changed=(written_at or int(self.now)) + 1,
-            origin=record.IMMUTABLE if is_cached and self._has_pods else "",
+            origin=record.IMMUTABLE if is_cached and starts_pods else "",
             earlier=self._closed() if is_known else (),
             rolled=False,
             outdated=old.outdated,
@@ -215,15 +218,26 @@ class _Timeline:
     def _may_have_come_back(self, source: Source) -> bool:
         """Whether it was edited and put back, with no entry made in between."""
         old, new = self.old, self.new
-        is_whole = (new.keys is None and not new.ignored) or (new.parts and new.parts == old.parts)
-        if old.version in (source.version, ABSENT) or old.digest != new.digest or not is_whole:
+        if old.version in (source.version, ABSENT) or old.digest != new.digest:
             return False
+        if self._is_optional and 0 < old.changed < source.created:
+            return True  # It was deleted and made again, and a pod can start without it.
         if self._edits is not None:
             return self._edits > 1
+        if not ((new.keys is None and not new.ignored) or (new.parts and new.parts == old.parts)):
+            return False  # The keys that it does not follow explain the write.
         # Its data's manager has written, and yet neither the data nor anything else is different.
         # An undo leaves annotations of its own.
         is_rewritten = source.writes.is_edited and source.writes.at >= self._read_at
         return is_rewritten and (old.metadata == source.metadata or undone.is_last_write(source))
+
+    def _follows_an_edited_key_now(self, source: Source) -> bool:
+        """Whether a key has come to count whose edits have restarted nothing so far."""
+        old, pending = self.old, self.written.pending
+        if old.outdated or (pending and self.label in pending.sources):
+            return False  # Its pods are to be replaced anyway.
+        is_wider = any(covers(self.new, key) and not covers(old, key) for key in source.data)
+        return is_wider and 0 < old.changed <= source.writes.at
 
     def _was_edited_under_pods(self) -> bool:
         """Anyone may say that a source was updated. With no entry, `managedFields` must agree."""

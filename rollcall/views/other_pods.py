@@ -6,16 +6,21 @@ annotation has a typo, a container that a webhook injected. They are found by th
 
 import time
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from core.base import values
+from core.following.source_lists import ignored_keys
+from core.kube import kinds
 from core.kube.kinds import Json, objects_in, strings_in
 from core.model import pods as pod_model
+from core.model.mounts import mounts_of
 from core.model.pods import Pod
+from core.model.record import Entry
 from core.model.references import Use, fixed_uses_of, uses_of
 from core.model.sources import Source, SourceRef, Traits
 from core.model.workload import Workload
 from core.model.writes import START_SLACK
+from handler.read.compare import covers
 from rollcall.views.consumer import ConsumerStatus
 from rollcall.views.survey import Survey
 
@@ -41,7 +46,12 @@ def other_pods(
     if (index := survey.pods(ref.namespace)) is None:
         return None
     at_home = [one for one in consumers if one.key.namespace == ref.namespace]
-    judged = {pod.name for one in at_home for pod in one.pods or ()}
+    label = ref.label(ref.namespace)
+    judged_by = {
+        pod.name: one.record.sources.get(label) if one.record else None
+        for one in at_home
+        for pod in one.pods or ()
+    }
     owners = {
         pod["metadata"]["name"]: live.workload
         for live in survey.all_workloads(ref.namespace)
@@ -51,10 +61,16 @@ def other_pods(
     source, found = survey.source(ref), []
     for pod in index.all:
         name, use = pod["metadata"]["name"], uses_of(pod.get("spec")).get((ref.kind, ref.name))
-        if use and use.container is not None and not (pod_model.has_ended(pod) or name in judged):
-            since = _changed_at(source, use, at_home) if source else None
-            judgement = _judge(survey, ref, pod_model.project(pod), owners.get(name), since)
-            found.append(OtherPod(name, _owner_name(pod, owners.get(name)), *judgement))
+        if use is None or use.container is None or pod_model.has_ended(pod):
+            continue
+        # A consumer's pod is judged with its consumer, unless it takes a key that goes untracked.
+        entry = judged_by.get(name)
+        is_tracked = entry is None or entry.keys is None or _speaks_for(entry, use, source)
+        if name in judged_by and is_tracked:
+            continue
+        since = _changed_at(source, use, at_home) if source else None
+        judgement = _judge(survey, ref, pod_model.project(pod), owners.get(name), since)
+        found.append(OtherPod(name, _owner_name(pod, owners.get(name)), *judgement))
     return found
 
 
@@ -64,20 +80,30 @@ def _owner_name(pod: Json, workload: Workload | None) -> str:
     return workload.key.label if workload else nearest
 
 
+def _speaks_for(entry: Entry, use: Use, source: Source | None) -> bool:
+    """Whether it covers every key that the pod takes, but for those that the source ignores."""
+    ignored = set(ignored_keys(source.annotations) if source else ())
+    if use.keys is None:
+        return entry.keys is None and ignored.issuperset(entry.ignored)
+    return all(covers(entry, key) for key in use.keys if key not in ignored)
+
+
 def _changed_at(source: Source, use: Use, consumers: Sequence[ConsumerStatus]) -> float:
     """A pod that started in an earlier second may have other content."""
-    label, moments, is_vouched_for = source.ref.label(source.ref.namespace), [], False
+    label, known, exact = source.ref.label(source.ref.namespace), [], []
     for one in consumers:
         if one.asked and one.record and (entry := one.record.sources.get(label)):
-            moments.append(entry.changed)
+            known.append(entry.changed)
             is_compared = one.asked.condition(label) in ("unchanged", "changed")
-            is_whole = entry.keys is None and not entry.ignored
-            is_vouched_for |= bool(entry.changed) and is_compared and is_whole
+            if entry.changed and is_compared and _speaks_for(entry, use, source):
+                exact.append(entry.changed)
     # `managedFields` cannot tell an edit of a label from one of the data, as a record can.
-    if not is_vouched_for:
-        moments.append(source.writes.at + 1 if source.writes.is_edited else source.created)
-    moment = max(moments)
-    return moment if moment > source.created else source.created - START_SLACK * use.required
+    written_at = source.writes.at + 1 if source.writes.is_edited else source.created
+    moment = max(exact or [written_at, *known])
+    # A source that was made again as it was changes nothing for a pod that cannot do without it.
+    if moment > source.created or (exact and use.required and moment < source.created):
+        return moment
+    return source.created - START_SLACK * use.required
 
 
 def _judge(
@@ -85,17 +111,28 @@ def _judge(
 ) -> tuple[Runs, str]:
     if changed_at is None:
         return "unknown", "the source is gone, or you may not read it"
-    if all(moment >= changed_at for moment in pod.starts):
+    spec, moments = pod.object.get("spec"), pod.starts_for((ref.kind, ref.name))
+    source = survey.source(ref)
+    # Its volumes are filled as soon as it is made, and follow an edit only a while later.
+    if source and changed_at > source.created and _is_in_a_volume(spec, ref):
+        moments.add(pod.created)
+    if all(moment >= changed_at for moment in moments):
         return "latest", "it started after the last change"
-    if (ref.kind, ref.name) not in fixed_uses_of(pod.object.get("spec")):
+    is_fixed = (ref.kind, ref.name) in fixed_uses_of(spec)
+    if not is_fixed and (ref.kind == kinds.PROVIDER_CLASS or any(mounts_of(spec, ref))):
         return "unknown", "its files are kept up to date, but it may have read them only once"
     if _has_opted_out(survey, ref, pod, owner):
         return "unknown", "it started before the last change, and has opted out"
     if pod.deleted_at is None:
-        return "older", "it took the source as a variable or a subPath before the last change"
+        how = "as a variable or a subPath" if is_fixed else "in an init container"
+        return "older", f"it took the source {how} before the last change"
     if not pod.is_lost(time.time()):
         return "terminating", "it started before the last change, and is Terminating"
     return "unknown", "it is Terminating past its grace period; its node may be lost"
+
+
+def _is_in_a_volume(pod_spec: Any, ref: SourceRef) -> bool:
+    return (ref.kind, ref.name) in uses_of({"volumes": objects_in(pod_spec, "volumes")})
 
 
 def _has_opted_out(survey: Survey, ref: SourceRef, pod: Pod, owner: Workload | None) -> bool:

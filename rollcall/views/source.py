@@ -14,6 +14,7 @@ from core.model.sources import SourceRef
 from core.model.workload import REPLACES
 from core.pacing import halts
 from core.pacing.change import StagedChange
+from handler.apply import jobs
 from handler.read.reader import Live
 from rollcall import targets
 from rollcall.views import staged
@@ -121,7 +122,9 @@ def _cannot_be_asked(survey: Survey, live: Live, ref: SourceRef) -> bool:
     """A Job that is being replaced, or a workload with a newer record, must not pass unseen."""
     workload = live.workload
     if workload.is_keeper:
-        return workload.key.namespace == ref.namespace and (ref.kind, ref.name) in workload.uses
+        home = workload.key.namespace
+        uses_it = home == ref.namespace and (ref.kind, ref.name) in workload.uses
+        return uses_it or ref.label(home) in jobs.followed_by_replacement(live.object)
     try:
         record.read_any(workload.record_text)
     except record.NewerRecordError:
@@ -144,8 +147,8 @@ def _homes(survey: Survey, kind: str, name: str) -> list[str]:
 
 
 def _workload(survey: Survey, kind: Kind, namespace: str, name: str) -> Live:
-    jobs = survey.workloads(kind, namespace) if kind == kinds.JOB else []
-    keepers = (job for job in jobs if job.workload.annotations.get(REPLACES) == name)
+    listed = survey.workloads(kind, namespace) if kind == kinds.JOB else []
+    keepers = (job for job in listed if job.workload.annotations.get(REPLACES) == name)
     return next(keepers, None) or survey.one_workload(kind, namespace, name)
 
 

@@ -3,6 +3,7 @@
 The pods are a stand-in kubelet's.
 """
 
+import hashlib
 import threading
 from contextlib import closing
 
@@ -102,6 +103,107 @@ def test_pods_that_follow_nothing_are_named_and_give_3(shop, run):
     for name in ("bare", *names(apps[1])):
         shop.cluster.delete("Pod", name, shop.name)
     assert run("wait", secret).code == 0
+
+
+def test_a_pod_that_follows_nothing_is_not_old_for_keys_that_it_cannot_have(shop, run):
+    ignoring = shop.configmap(data={"ttl": "1"}, annotations={"rollcall/ignore-keys": "ttl"})
+    tracked = shop.configmap(data={"key": "same", "ttl": "1"})
+    uses = [ignoring, tracked.use("env")]
+    bare_pod(shop, ignoring.name, *uses)
+    consumer(shop, *uses, annotations=AUTO | {"rollcall/track-keys": "true"}).wait_recorded()
+
+    for config in (ignoring, tracked):
+        config.edit({"ttl": "2"})
+
+        assert run("wait", config).code == 0
+
+
+def test_an_init_container_never_reads_its_files_again(shop, run):
+    secret = shop.secret()
+    bare_pod(shop, secret.name, secret.use("volume", container="init-render"))
+    next_second()
+
+    secret.edit()
+
+    ended = run("wait", secret)
+    assert (ended.code, "in an init container" in ended.err) == (3, True)
+
+
+def test_a_draining_pod_holds_wait_for_a_key_that_only_it_takes(shop, run):
+    config = shop.configmap(data={"key": "1", "next": "1"})
+    tracking = AUTO | {"rollcall/track-keys": "true"}
+    slow = {"pod_spec": {"terminationGracePeriodSeconds": 1800}}
+    app = consumer(shop, config.use("env"), annotations=tracking, **slow)
+    (old,) = names(app)
+    shop.kubelet.is_held = lambda pod: pod["metadata"]["name"] == old
+    key = "/spec/template/spec/containers/0/env/0/valueFrom/configMapKeyRef/key"
+    app.patch([{"op": "replace", "path": key, "value": "next"}], type="json")
+    wait_for(lambda: any(pod["metadata"].get("deletionTimestamp") for pod in app.pods()))
+    wait_for(lambda: app.wait_recorded()["sources"][f"configmap/{config.name}"]["keys"] == ["next"])
+
+    config.edit({"key": "2"})
+
+    ended = run("wait", config, "--timeout=0")
+    shop.kubelet.release()
+    assert (ended.code, old in ended.err) == (4, True)
+
+
+def test_a_key_that_is_ignored_no_longer_may_differ_in_the_pods(shop, run):
+    config = shop.configmap()
+    app = consumer(shop, config, annotations=AUTO | {"rollcall/ignore-keys": "key"})
+    app.wait_recorded()
+    config.edit()
+    shop.pair.barrier()
+
+    app.annotate({"rollcall/ignore-keys": None})
+
+    recorded(app, "unverified")
+    assert (run("wait", config).code, app.rolls) == (3, 0)
+
+
+def test_a_job_that_follows_by_name_holds_wait_while_it_is_replaced(shop, run):
+    config = shop.configmap()
+    job = shop.job(annotations={f"configmap.{R}/reload": config.name})
+    job.wait_recorded()
+    wait_for(lambda: [pod for pod in job.pods() if pod["status"]["phase"] == "Running"])
+    shop.kubelet.hold(job)
+
+    config.edit()
+
+    wait_for(lambda: job.pods()[0]["metadata"].get("deletionTimestamp"))
+    ended = run("wait", config, "--timeout=0")
+    shop.kubelet.release()
+    assert (ended.code, job.name in ended.err) == (4, True)
+
+
+def test_a_pod_that_started_on_a_change_that_was_taken_back_at_once_is_replaced(
+    ns, launch, kubelet
+):
+    pair = launch.pair(ns, QUICK, in_pod=True)
+    data = {"key": "good", "ttl": "1"}
+    tracked, optional = (ns.configmap(name, data) for name in ("tracked", "optional"))
+    tracking = AUTO | {"rollcall/track-keys": "true"}
+    apps = [
+        consumer(ns, tracked.use("env"), annotations=tracking),
+        consumer(ns, optional.use("env", optional=True)),
+    ]
+    for app in apps:
+        app.wait_recorded()
+    pair.handler.kill()
+    tracked.edit({"key": "bad", "ttl": "2"})
+    optional.delete()
+    ns.cluster.delete("Pod", "", ns.name)
+    wait_for(lambda: kubelet.running(apps[0], tracked) == ["bad"])
+    wait_for(lambda: [pod["status"]["phase"] for pod in apps[1].pods()] == ["Running"])
+    wait_for(lambda: kubelet.running(apps[1], optional) == [None])
+    next_second()
+    tracked.edit({"key": "good"})
+    ns.configmap("optional", data)
+
+    pair.handler.restart()
+
+    for app, source in zip(apps, (tracked, optional), strict=True):
+        wait_for(lambda app=app, source=source: kubelet.running(app, source) == ["good"])
 
 
 def test_a_source_that_nothing_follows_is_not_done(shop, run):
@@ -230,6 +332,27 @@ def test_what_happened_before_the_install_is_unverified_until_a_restart(ns, laun
     ns.cluster.delete("Pod", *names(apps[1]), ns.name)
     wait_for(lambda: not apps[1].record["sources"][f"configmap/{recreated.name}"].get("outdated"))
     assert (state(run, apps[1])["state"], apps[1].rolls) == ("current", 0)
+
+
+def test_reloaders_marker_does_not_vouch_for_an_old_pod_that_drains(ns, launch, kubelet, run):
+    config = ns.configmap("conf")
+    app = consumer(ns, config, pod_spec={"terminationGracePeriodSeconds": 1800})
+    (old,) = names(app)
+    kubelet.is_held = lambda pod: pod["metadata"]["name"] == old
+    config.edit({"key": "new"})
+    next_second()
+    env = [{"name": "STAKATER_CONF_CONFIGMAP", "value": hashlib.sha1(b"key=new").hexdigest()}]
+    app.patch(
+        [{"op": "add", "path": "/spec/template/spec/containers/0/env", "value": env}], type="json"
+    )
+    wait_for(lambda: any(pod["metadata"].get("deletionTimestamp") for pod in app.pods()))
+
+    launch.pair(ns, QUICK, in_pod=True)
+
+    app.wait_recorded()
+    assert run("wait", config, "--timeout=0").code == 4
+    kubelet.release()
+    assert run("wait", config).code == 0
 
 
 def test_pods_from_before_an_optional_source_are_stale(shop, run):

@@ -5,7 +5,7 @@ import json
 from core.model import past, record
 from tests.support.manifests import AUTO, Use
 from tests.support.offline import Offline
-from tests.support.waiting import wait_for
+from tests.support.waiting import next_second, wait_for
 
 
 def test_it_lists_rolls_and_undos_with_their_writers_and_no_value(ns, launch):
@@ -13,12 +13,13 @@ def test_it_lists_rolls_and_undos_with_their_writers_and_no_value(ns, launch):
     config, secret = ns.configmap("app"), ns.secret("db")
     web = ns.deployment("web", uses=[config, secret], annotations=AUTO)
     web.wait_recorded()
-    for count, (kind, name, field) in enumerate(
-        [("secret", "db", "stringData"), ("cm", "app", "data")]
-    ):
-        patch = json.dumps({field: {"key": "hunter2"}})
-        ns.kubectl("patch", kind, name, "-p", patch, f"--field-manager=writer-{count}")
-        web.wait_rolls(count + 1)
+    applied = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}}
+    applied = json.dumps(applied | {"stringData": {"key": "hunter2"}})
+    next_second()
+    ns.kubectl("apply", "--server-side", "--field-manager=writer-0", "-f-", stdin=applied)
+    web.wait_rolls(1)
+    ns.kubectl("patch", "cm/app", "-p", '{"data":{"key":"hunter2"}}', "--field-manager=writer-1")
+    web.wait_rolls(2)
     wait_for(lambda: web.record["sources"]["configmap/app"].get("history"))
     assert launch.command("undo", "cm/app", "-n", ns, "--yes").returncode == 0
     web.wait_rolls(3)

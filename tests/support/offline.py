@@ -31,15 +31,19 @@ _settings_once = functools.cache(settings_of)
 
 
 class _Alone:
-    """Lookups with no pods, Jobs or peers."""
+    """Lookups with no Jobs or peers."""
+
+    def __init__(self, pods):
+        self._pods = pods
 
     def peer(self, _key):
         return None
 
     def running_pods(self):
-        return []
+        return self._pods
 
-    failed_pods = running_pods
+    def failed_pods(self):
+        return []
 
     def revision(self):
         return ""
@@ -59,7 +63,7 @@ class Offline:
         self.kind = next(known for known in kinds.BUILT_IN if known.kind == kind)
         self.object = manifests.workload(kind, "web", **options)
         self.object["metadata"] |= {"namespace": "ns", "uid": "uid-of-web"}
-        self.sources = {}
+        self.sources, self.pods = {}, []
         self.now = time.time()
         self._versions = map(str, itertools.count(1))
 
@@ -123,7 +127,7 @@ class Offline:
         )
 
     def look(self):
-        decision = decide(self.snapshot(), _Alone(), self.settings, self.now)
+        decision = decide(self.snapshot(), _Alone(self.pods), self.settings, self.now)
         metadata = self.object["metadata"]
         annotations = metadata["annotations"] = dict(metadata["annotations"])
         annotations.pop(record.ANNOTATION, None)

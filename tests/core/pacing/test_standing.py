@@ -44,10 +44,10 @@ def started(created, restarted=None, **parts):
     return pod(container, created=created, ready=created + 1, **parts)
 
 
-def with_sidecar(app, sidecar):
+def with_sidecar(app, sidecar, **parts):
     times = {"app": app, "sidecar": sidecar}
     statuses = [{"name": name, **running(at, restarts=1)} for name, at in times.items()]
-    return pod(created=-500, status={"containerStatuses": statuses})
+    return pod(created=-500, status={"containerStatuses": statuses}, **parts)
 
 
 BACK = entry(had=(-1000, -100))
@@ -102,6 +102,29 @@ def test_a_nodes_clock_plays_no_part(skew):
 
     assert not standing.started_on("configmap/app", WRITTEN, on_that_node(-30))
     assert standing.started_on("configmap/app", WRITTEN, on_that_node(30))
+
+
+@pytest.mark.parametrize(("started", "one"), [(3600, WRITTEN), (-3600, BACK)])
+def test_a_start_is_unknown_once_the_nodes_clock_has_been_set(started, one):
+    reported = 30 if one is WRITTEN else -50
+    subject = pod(running(started), created=-500, reported=reported)
+    assert not standing.started_on(SOURCE, one, subject)
+
+
+@pytest.mark.parametrize(("user", "has_it"), [("app", True), ("sidecar", False), ("", False)])
+def test_only_the_containers_that_use_a_source_count_if_any_does(user, has_it):
+    uses = {"containers": [USES["containers"][0] | {"name": user}] if user else []}
+    subject = with_sidecar(app=50, sidecar=-50, spec=uses)
+    assert standing.started_on(SOURCE, WRITTEN, subject) == has_it
+
+
+@pytest.mark.parametrize(("created", "name"), [(-1, "stale"), (1, "current")])
+def test_pods_that_were_replaced_are_current_whatever_their_template(created, name):
+    paused = workload(ROLLING | {"updatedReplicas": 0}, kinds.DEPLOYMENT, spec={"paused": True})
+    notified = replace(having(entry()), notified=owing().pending)
+
+    for subject, written in ((paused, having(entry(), rolled(paused))), (WEB, notified)):
+        assert state_of(subject, written, pods=[started(created)]).name == name
 
 
 def test_near_the_edge_only_a_roll_that_came_after_the_change_speaks_for_a_pod():

@@ -10,6 +10,7 @@ from core.model import record
 from core.model.mounts import mounts_of
 from core.model.sources import SourceRef
 from core.pacing import reloads
+from tests.core.pacing.scenes import pod as pod_with
 from tests.support import manifests
 from tests.support.containers import ENDLESS, OUTPUT, REFUSED, Containers
 from tests.support.kubelet import Kubelet
@@ -267,6 +268,18 @@ def test_a_key_for_a_container_that_is_not_told_restarts_the_pods(uses, annotati
 
     decision = web.look()
     assert (decision.action, decision.reloads) == ("rolled", in_place)
+
+
+def test_a_variable_in_a_container_that_a_webhook_injected_restarts_the_pods():
+    mounted, injected = Use("Secret", "db", "volume"), Use("Secret", "db", "env", "key", "agent")
+    web = Offline(uses=[mounted], annotations=COMMAND)
+    spec = manifests.workload("Deployment", "web", uses=[mounted, injected])["spec"]["template"]
+    web.pods = [pod_with(created=-(10**8), spec=spec["spec"])]
+
+    decision = web.change("Secret", "db", {"key": "new"})
+
+    assert (decision.action, decision.reloads) == ("rolled", False)
+    assert "through a variable" in decision.reason
 
 
 def test_a_source_that_is_deleted_during_its_reload_is_not_reloaded_again():
