@@ -39,8 +39,9 @@ def leaf_of(source: Source) -> Leaf | None:
     except (ValueError, exceptions.UnsupportedAlgorithm):
         public_key = None
     # The parser passes over a last certificate that has been cut short, and over lost line breaks.
-    is_whole = 2 * len(found) == 2 * chain.count(_BEGIN) == len(_MARKER.findall(chain))
-    return Leaf(not_before, not_after, public_key) if is_whole else None
+    are_all_parsed = len(found) == chain.count(_BEGIN)
+    has_line_breaks = len(_MARKER.findall(chain)) == 2 * len(found)
+    return Leaf(not_before, not_after, public_key) if are_all_parsed and has_line_breaks else None
 
 
 def has_other_key(source: Source, leaf: Leaf) -> bool:

@@ -63,8 +63,8 @@ def mounts_of(pod_spec: Any, ref: SourceRef) -> Iterator[Mount]:
 
 def of_container(mounts: Sequence[Mount], name: str) -> list[Mount]:
     """Those of the container that reloads: the named one, or else the first that has any."""
-    chosen = name if any(mount.container == name for mount in mounts) else ""
-    return [mount for mount in mounts if mount.container == (chosen or mounts[0].container)]
+    named = [mount for mount in mounts if mount.container == name]
+    return named or [mount for mount in mounts if mount.container == mounts[0].container]
 
 
 def _folder(mount: Mapping[str, str]) -> str:

@@ -146,6 +146,10 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return self.digest[-12:]
 
     @property
+    def follows_all_keys(self) -> bool:
+        return self.keys is None and not self.ignored
+
+    @property
     def is_on_trial(self) -> bool:
         return self.stage in (ON_TRIAL, REPAIRING)
 

@@ -103,7 +103,7 @@ def member_of(
         uid=short_hash(workload.uid),
         has_entry=label in written.sources,
         content="" if is_behind else entry.content,
-        follows_all_keys=entry.keys is None and not entry.ignored,
+        follows_all_keys=entry.follows_all_keys,
         wait_id=short_hash(f"{workload.uid} {entry.digest} {written.rolls}"),
     )
     if not (is_behind or is_owed):
@@ -161,6 +161,10 @@ def _started(
         halt = halts.caused_by(workload, roll)
         return None if ranks.is_blameless(roll) else member._replace(state="failed", halt=halt)
     hold = holds.blocking_hold(policy, now) if written.goes_pod_by_pod else None
-    is_stale = progress.phase == "stale" and not (policy.evicts or roll.reload)
+    # Its update strategy does not stop Rollcall, and makes it look stale after each write.
+    is_own_way = written.goes_pod_by_pod or (
+        (policy.evicts or roll.reload) and not progress.is_observed
+    )
+    is_stale = progress.phase == "stale" and not is_own_way
     is_stopped = is_stale or (hold and hold.reason != holds.WINDOW and not roll.forced)
     return None if is_stopped or not progress.wanted else member._replace(state="rolling")

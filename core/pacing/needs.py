@@ -159,9 +159,13 @@ def _for_pending(asked: _Question, written: Record, pending: Pending) -> Need:
     workload, policy = asked.workload, asked.policy
     if workload.is_suspended and not policy.notifies:
         return Need(structs.replace(written, pending=None))
-    found = _own_hold(asked, written, pending)
+    unusable = asked.facts.unusable(written, asked.now)
+    found = None if policy.notifies else _own_hold(asked, written, pending) or unusable
     hold, is_unknown = None if found is UNKNOWN else found, False
     pending, hold, turns = _in_stages(asked, written, pending, hold)
+    # Whoever passes another hold with `rollcall restart` must know of a bad certificate.
+    if isinstance(unusable, Hold) and unusable.reason == holds.INVALID and not pending.halts:
+        hold = unusable
     if not (hold or policy.notifies):
         limited = _capacity_hold(asked, written, pending)
         hold, is_unknown = (None, True) if limited is UNKNOWN else (limited, False)
@@ -177,15 +181,9 @@ def _for_pending(asked: _Question, written: Record, pending: Pending) -> Need:
     return Need(structs.replace(written, pending=pending), hold=hold, halts=halted)
 
 
-def _own_hold(asked: _Question, written: Record, pending: Pending) -> Hold | Unknown | None:
+def _own_hold(asked: _Question, written: Record, pending: Pending) -> Hold | None:
     """The holds that come from the workload itself, in the order in which they are reported."""
     workload, policy, facts = asked.workload, asked.policy, asked.facts
-    unusable = facts.unusable(written, asked.now)
-    # Whoever passes another hold with `rollcall restart` must know of a bad certificate.
-    if isinstance(unusable, Hold) and unusable.reason == holds.INVALID:
-        return unusable
-    if policy.notifies:
-        return None
     if _is_way_back(written, pending):
         by_policy = holds.blocking_hold(policy, asked.now)
     else:
@@ -196,7 +194,6 @@ def _own_hold(asked: _Question, written: Record, pending: Pending) -> Hold | Unk
         or loops.loop_hold(pending, asked.now)
         or holds.order_hold(workload.key, policy, facts.peer)
         or holds.reference_hold(workload, facts.peer)
-        or unusable
     )
 
 
@@ -287,7 +284,7 @@ def _goes_with_server(asked: _Question, written: Record, label: str) -> bool:
     servers = filter(None, map(asked.facts.peer, asked.policy.after))
     return any(
         # A server that follows every key and owes nothing has the live content, whatever its id.
-        entry.content == own.content or (entry.keys is None and not entry.ignored)
+        entry.content == own.content or (entry.follows_all_keys and not server.owes_roll)
         for server in servers
         if (entry := server.entries.get(label)) and entry.content
     )

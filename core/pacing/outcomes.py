@@ -119,10 +119,12 @@ def pods_of_roll(workload: Workload, written: Record, pods: Sequence[Pod]) -> li
 
 def crashing_pods(workload: Workload, written: Record, pods: Sequence[Pod]) -> list[Pod]:
     """Those of the last roll that would fail it, had a fix not come before the verdict."""
+    # A pod that reloads may have had its restarts long before.
+    since = written.roll.at - 1 if written.roll and written.roll.reload else 0
     return [
         pod
         for pod in pods_of_roll(workload, written, pods)
-        if pod.has_failed or (pod.restarts and not pod.ready)
+        if pod.started_at >= since and (pod.has_failed or (pod.restarts and not pod.ready))
     ]
 
 
@@ -280,7 +282,7 @@ def _judge_roll(case: _Case, written: Record) -> Judgement:
         roll = replace(roll, outcome="", ended=0, cause="", blame="")  # Someone has retried it.
     written = replace(written, roll=roll) if roll is not written.roll else written
     # A pod that is made just after the change may lack it too, so an open reload can go on again.
-    may_reload = written.is_reloading or (roll.reload and roll.is_open)
+    may_reload = written.is_reloading or (roll.reload and roll.is_open and not written.pending)
     if may_reload and (running := case.facts.pods()) is not UNKNOWN:
         roll, refusal = reloads.judged(workload, written, roll, running, case.settings, case.now)
         written = replace(written, roll=roll)
@@ -295,7 +297,10 @@ def _judge_roll(case: _Case, written: Record) -> Judgement:
     is_healthy = progress.healthy and not written.goes_pod_by_pod
     lasting = math.inf if is_healthy else _worth_looking_for(workload, roll)
     if not lasting:
-        return Judgement(written)
+        # Someone may have replaced the pods that refused a reload.
+        watched = case.watched
+        is_news = written.is_reloading and watched.flipped_at > watched.looked_at
+        return Judgement(written, look_at=watched.flipped_at if is_news else None)
     is_early = not case.is_past(roll.at + looks.scaled(looks.FIRST, case.settings))
     found = UNKNOWN if is_early else case.facts.pods()
     pods = [] if found is UNKNOWN else pods_of_roll(case.workload, written, found)

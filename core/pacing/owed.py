@@ -87,11 +87,15 @@ def _with_rest(written: Record, rest: Pending | None, now: float) -> Record:
 def lacking(written: Record) -> Pending:
     """The changes that the record says some pods lack."""
     at, roll = min(written.serial / 1000, 2**35), written.roll
-    verbs, keys = (roll.sources, roll.keys) if roll else ({}, {})
+    verbs, keys, writers = (roll.sources, roll.keys, roll.writers) if roll else ({}, {}, {})
     labels = [label for label, entry in written.sources.items() if entry.outdated]
-    sources = {label: verbs.get(label, "updated") for label in labels}
-    whole = Pending(sources, at, at, keys=keys, writers=roll.writers if roll else {})
-    return whole.only(sources) or Pending({}, at, at)
+    return Pending(
+        {label: verbs.get(label, "updated") for label in labels},
+        at,
+        at,
+        keys={label: keys[label] for label in labels if label in keys},
+        writers={label: writers[label] for label in labels if label in writers},
+    )
 
 
 def on_request(workload: Workload, written: Record, facts: Facts) -> Pending | None:

@@ -85,7 +85,7 @@ class Policy:
         return self.action == "evict"
 
     @property
-    def goes_pod_by_pod(self) -> bool:
+    def asks_for_pod_by_pod(self) -> bool:
         """Rollcall itself gets to each pod, whatever the workload's update strategy is."""
         return self.action in ("evict", "reload")
 

@@ -33,7 +33,7 @@ LAST = "last"
 def can_prove(workload: Workload, policy: Policy, settings: Settings) -> bool:
     """Whether a roll would reach its pods, so that they show what the content does."""
     is_rollout = restart_of(workload, policy, settings).is_rollout and not policy.notifies
-    reaches_all = policy.goes_pod_by_pod or not workload.progress.keeps_old_pods
+    reaches_all = policy.asks_for_pod_by_pod or not workload.progress.keeps_old_pods
     return is_rollout and workload.progress.wanted > 0 and reaches_all
 
 

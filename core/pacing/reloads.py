@@ -38,10 +38,13 @@ _BREAKS_WITHIN = 60
 
 
 def labels_of(written: Record) -> list[str]:
-    """The sources that a reload gives to the pods. An unfinished one may have left some."""
+    """The sources that a reload gives to the pods. An unfinished one may have left some.
+
+    A doubt is for a restart to settle, since nobody has checked how those pods take the source.
+    """
     sources = written.roll.sources if written.roll else {}
     present = ((k, e) for k, e in written.sources.items() if e.version != ABSENT)
-    return [k for k, e in present if e.since and (e.outdated or k in sources)]
+    return [k for k, e in present if e.since and not e.origin and (e.outdated or k in sources)]
 
 
 def lacking(workload: Workload, written: Record, pods: Sequence[Pod]) -> list[Pod]:

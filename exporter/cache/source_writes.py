@@ -71,7 +71,9 @@ def note(graph: Graph, ref: SourceRef, write: Write) -> Verb | None:
             _begin_count(consumer.links[ref], write)
 
     has_content = not write.is_listed and write.traits is not None
+    had_key_prints = ref in graph.key_prints
     unaffected = tracked_keys.unaffected(graph, ref, write.key_prints if has_content else None)
+    are_keys_compared = had_key_prints and ref in graph.key_prints
     state = graph.store.keep(ref)
     traits = write.traits or Traits.NONE
     may_match_others = write.traits != state.traits or Traits.HAS_LISTS in traits
@@ -94,6 +96,8 @@ def note(graph: Graph, ref: SourceRef, write: Write) -> Verb | None:
             _note_edit_of_other_keys(link, write, difference, is_recorded=unaffected[key])
         else:
             _note_change(consumer, ref, write, difference, is_new=key not in followed_before)
+            if not are_keys_compared:
+                _doubt_count(consumer, ref)
         if link.change:
             link.late = (*link.late, write.version)[-_MOST_VERSIONS:]
         link.had_content |= write.traits is not None
@@ -142,6 +146,13 @@ def _begin_count(link: Link, write: Write) -> None:
     """Up to this write the source was as the consumer's entry says."""
     link.edits, link.written_at = 0, 0 if write.is_listed else write.written_at
     link.not_before = write.seen.at if write.is_live else 0
+
+
+def _doubt_count(consumer: Consumer, ref: SourceRef) -> None:
+    """Two edits mean a change and its return only if they were to keys that it follows."""
+    link, follow = consumer.links[ref], consumer.following.follows[ref]
+    if (follow.keys is not None or follow.ignored) and (link.edits or 0) > 1:
+        link.edits = None
 
 
 def _note_metadata_edit(link: Link, write: Write) -> None:

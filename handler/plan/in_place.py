@@ -66,5 +66,6 @@ def _told(asked: Question, found: list[Mount]) -> list[Mount]:
         return found
     # A named container that mounts no source is there to signal the others.
     users = {m.container for ref in asked.refs.values() for m in mounts.mounts_of(spec, ref)}
-    own = mounts.of_container(found, how.container)
-    return [m for m in own if m.container == how.container] if how.container in users else own
+    if how.container in users and all(mount.container != how.container for mount in found):
+        return []
+    return mounts.of_container(found, how.container)

@@ -68,7 +68,7 @@ def _with_stage(asked: Question, label: str, entry: Entry, is_owed: bool) -> Ent
         entry = replace(entry, content=old.content, stage=old.stage)
     elif (is_owed or is_changed) and asked.staging(label):
         whole = entry.digest
-        if source and (entry.keys is not None or entry.ignored):
+        if source and not entry.follows_all_keys:
             key = asked.snapshot.keys.current
             whole = digests.digest(source, key, but=ignored_keys(source.annotations))
         entry = replace(entry, content=whole[-_SHORT:], stage="")

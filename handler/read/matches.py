@@ -107,7 +107,7 @@ class Matches:
 
     def _is_reusable(self, ref: SourceRef, entry: Entry) -> bool:
         scheme = digests.scheme(ref.kind, self._keys.current)
-        return entry.keys is None and not entry.ignored and entry.digest.startswith(f"{scheme}:")
+        return entry.follows_all_keys and entry.digest.startswith(f"{scheme}:")
 
     def _listed(self, kind: str, namespace: str) -> Mapping[SourceRef, Source]:
         def read() -> dict[SourceRef, Source]:

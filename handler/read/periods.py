@@ -224,7 +224,7 @@ class _Timeline:
             return True  # It was deleted and made again, and a pod can start without it.
         if self._edits is not None:
             return self._edits > 1
-        if not ((new.keys is None and not new.ignored) or (new.parts and new.parts == old.parts)):
+        if not (new.follows_all_keys or (new.parts and new.parts == old.parts)):
             return False  # The keys that it does not follow explain the write.
         # Its data's manager has written, and yet neither the data nor anything else is different.
         # An undo leaves annotations of its own.

@@ -168,10 +168,11 @@ class Subject:
         workload, metadata = self.workload, strings_in(self.found, "metadata")
         stages = _text(_mapping_at(self.found, _OWN).get(STAGES)).strip().lower()
         is_secret = self.kind == kinds.SOURCES[kinds.SECRET].kind
-        is_staged = stages != "off" and bool(stages or self.settings.stages)
-        if is_secret and is_staged and passwords.is_password(self.found.get("type")):
+        if self.kind == kinds.NAMESPACES.kind:
+            neighbours.stages[metadata.get("name", "")] = stages
+        if is_secret and passwords.is_password(self.found.get("type")):
             secret = (metadata.get("namespace", "default"), metadata.get("name", ""))
-            yield (*_OWN, STAGES), partial(_unordered, secret)
+            yield (*_OWN, STAGES), partial(_unordered, secret, stages, bool(self.settings.stages))
         if workload is None:
             return
         its = policy.Policy()
@@ -419,7 +420,12 @@ def _cycle(key: WorkloadKey, its: policy.Policy, others: Neighbours) -> list[Rem
     return [("cycle", hold.detail)] if hold and hold.reason == holds.AFTER_CYCLE else []
 
 
-def _unordered(secret: tuple[str, str], others: Neighbours) -> list[Remark]:
+def _unordered(
+    secret: tuple[str, str], own_stages: str, by_flag: bool, others: Neighbours
+) -> list[Remark]:
+    stages = own_stages or others.stages.get(secret[0])
+    if stages == "off" or not (stages or by_flag):
+        return []
     warning = passwords.unordered(secret[1][:253], others.followers.pop(secret, ()))
     return [("unordered", warning)] if warning else []
 

@@ -27,6 +27,8 @@ class Neighbours:
     """The workloads that have `rollcall/after`."""
     followers: dict[tuple[str, str], list[Follower]] = field(default_factory=dict)
     """By the namespace and name of a Secret."""
+    stages: dict[str, str] = field(default_factory=dict)
+    """`rollcall/stages` of each Namespace."""
     well_placed: set[tuple[str, str]] = field(default_factory=set)
     """The annotations of this one file that are where they belong, with their values."""
 

@@ -46,12 +46,7 @@ def other_pods(
     if (index := survey.pods(ref.namespace)) is None:
         return None
     at_home = [one for one in consumers if one.key.namespace == ref.namespace]
-    label = ref.label(ref.namespace)
-    judged_by = {
-        pod.name: one.record.sources.get(label) if one.record else None
-        for one in at_home
-        for pod in one.pods or ()
-    }
+    judged_with = {pod.name: one for one in at_home for pod in one.pods or ()}
     owners = {
         pod["metadata"]["name"]: live.workload
         for live in survey.all_workloads(ref.namespace)
@@ -63,10 +58,7 @@ def other_pods(
         name, use = pod["metadata"]["name"], uses_of(pod.get("spec")).get((ref.kind, ref.name))
         if use is None or use.container is None or pod_model.has_ended(pod):
             continue
-        # A consumer's pod is judged with its consumer, unless it takes a key that goes untracked.
-        entry = judged_by.get(name)
-        is_tracked = entry is None or entry.keys is None or _speaks_for(entry, use, source)
-        if name in judged_by and is_tracked:
+        if name in judged_with and not _takes_untracked_key(judged_with[name], ref, use, source):
             continue
         since = _changed_at(source, use, at_home) if source else None
         judgement = _judge(survey, ref, pod_model.project(pod), owners.get(name), since)
@@ -80,9 +72,20 @@ def _owner_name(pod: Json, workload: Workload | None) -> str:
     return workload.key.label if workload else nearest
 
 
-def _speaks_for(entry: Entry, use: Use, source: Source | None) -> bool:
-    """Whether it covers every key that the pod takes, but for those that the source ignores."""
-    ignored = set(ignored_keys(source.annotations) if source else ())
+def _takes_untracked_key(
+    consumer: ConsumerStatus, ref: SourceRef, use: Use, source: Source | None
+) -> bool:
+    """As a consumer's pod may that has an injected container, or an earlier template."""
+    entry = consumer.record.sources.get(ref.label(ref.namespace)) if consumer.record else None
+    if entry is None or entry.keys is None:
+        return False
+    by_source = ignored_keys(source.annotations) if source else ()
+    ignored = {*by_source, *ignored_keys(consumer.live.workload.annotations)}
+    return not _speaks_for(entry, use, ignored)
+
+
+def _speaks_for(entry: Entry, use: Use, ignored: set[str]) -> bool:
+    """Whether it covers every key that a pod takes, but for the ignored ones."""
     if use.keys is None:
         return entry.keys is None and ignored.issuperset(entry.ignored)
     return all(covers(entry, key) for key in use.keys if key not in ignored)
@@ -91,19 +94,23 @@ def _speaks_for(entry: Entry, use: Use, source: Source | None) -> bool:
 def _changed_at(source: Source, use: Use, consumers: Sequence[ConsumerStatus]) -> float:
     """A pod that started in an earlier second may have other content."""
     label, known, exact = source.ref.label(source.ref.namespace), [], []
+    ignored = set(ignored_keys(source.annotations))
     for one in consumers:
         if one.asked and one.record and (entry := one.record.sources.get(label)):
             known.append(entry.changed)
             is_compared = one.asked.condition(label) in ("unchanged", "changed")
-            if entry.changed and is_compared and _speaks_for(entry, use, source):
+            if entry.changed and is_compared and _speaks_for(entry, use, ignored):
                 exact.append(entry.changed)
     # `managedFields` cannot tell an edit of a label from one of the data, as a record can.
     written_at = source.writes.at + 1 if source.writes.is_edited else source.created
     moment = max(exact or [written_at, *known])
-    # A source that was made again as it was changes nothing for a pod that cannot do without it.
-    if moment > source.created or (exact and use.required and moment < source.created):
+    if moment > source.created:
         return moment
-    return source.created - START_SLACK * use.required
+    if not use.required:
+        return source.created
+    # No container starts without it, so its creation counts only for one that is clearly older.
+    is_remade_unchanged = bool(exact) and moment < source.created
+    return moment if is_remade_unchanged else source.created - START_SLACK
 
 
 def _judge(

@@ -88,6 +88,11 @@ STORIES = {
     ),
     "a good change in stages": (f"{THREE}; edit one", "abc", ""),
     "a bad one": (HALTED, "a", "b:halted c:halted"),
+    "a canary whose roll cannot end gives up its place": (
+        "add a b d; set one stages 1; set a action evict; pause a; deploy a; run 20; edit one",
+        "abd",
+        "",
+    ),
     "its revert": (f"{HALTED}; revert one", "aa", ""),
     "a fix that fails too": (f"{HALTED}; edit one hang", "aa", "b:halted c:halted"),
     "a canary that is deleted": (f"{HALTED}; delete a", "a", "b:halted c:halted"),

@@ -187,9 +187,12 @@ def test_a_pod_that_started_on_a_change_that_was_taken_back_at_once_is_replaced(
         consumer(ns, tracked.use("env"), annotations=tracking),
         consumer(ns, optional.use("env", optional=True)),
     ]
-    for app in apps:
+    staged = ns.configmap("staged", data, annotations={"rollcall/stages": "1"})
+    unconcerned = consumer(ns, staged, annotations=AUTO | {"rollcall/ignore-keys": "ttl"})
+    for app in (*apps, unconcerned):
         app.wait_recorded()
     pair.handler.kill()
+    staged.edit({"ttl": "2"})
     tracked.edit({"key": "bad", "ttl": "2"})
     optional.delete()
     ns.cluster.delete("Pod", "", ns.name)
@@ -199,11 +202,14 @@ def test_a_pod_that_started_on_a_change_that_was_taken_back_at_once_is_replaced(
     next_second()
     tracked.edit({"key": "good"})
     ns.configmap("optional", data)
+    staged.edit({"ttl": "3"})
 
     pair.handler.restart()
 
     for app, source in zip(apps, (tracked, optional), strict=True):
         wait_for(lambda app=app, source=source: kubelet.running(app, source) == ["good"])
+    pair.barrier()
+    assert unconcerned.rolls == 0
 
 
 def test_a_source_that_nothing_follows_is_not_done(shop, run):

@@ -172,6 +172,10 @@ def test_clients_of_a_staged_password_need_to_come_after_their_server(lint):
         True,
     )
     assert lint([secret, server, ordered]).code == 0
+    metadata = {"name": "default", "annotations": {"rollcall/stages": "1"}}
+    plain = [manifests.source("Secret", "db"), server, web(AUTO)]
+    assert lint(plain).code == 0
+    assert lint([*plain, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}]).code == 1
     assert lint([secret | {"type": "kubernetes.io/tls"}, server, web(AUTO)]).code == 0
 
 

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from msgspec import inspect
+from msgspec.structs import replace
 
 from core.model import record
 from core.model.sources import SourceRef, Traits
@@ -171,4 +172,4 @@ def test_a_record_of_an_earlier_release_still_tells_old_pods_from_new(fields, st
 
     assert state_of(workload, written, pods=[scenes.pod(created=-60)]).name == state
     assert state_of(workload, written, pods=[scenes.pod(created=1)]).name == "current"
-    assert record.read_any(record.write(written)) == written
+    assert record.read_any(record.write(written)) == replace(written, old_text="")

@@ -129,6 +129,19 @@ def test_clients_keep_the_old_password_while_their_server_refuses_the_new(shop, 
     assert loaded(server) == [[REFUSED, "accepted"]]
 
 
+def test_clients_go_on_once_someone_has_replaced_their_servers_pods(shop):
+    secret = shop.secret()
+    server = running(shop, [secret.use("volume")], replicas=1)
+    client = running(shop, [secret], AUTO | {"rollcall/after": f"deploy/{server.name}"}, 1)
+    secret.edit({"key": REFUSED})
+    wait_for(lambda: client.record.get("pending", {}).get("reason") == "after-failed")
+    next_second()
+
+    shop.cluster.delete("Pod", server.pods()[0]["metadata"]["name"], shop.name)
+
+    client.wait_rolls(1)
+
+
 def test_stages_hold_for_pods_that_their_controller_would_never_replace(shop):
     config = shop.configmap(annotations={"rollcall/stages": "1"})
     on_delete = {"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": None}}}
