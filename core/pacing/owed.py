@@ -1,6 +1,7 @@
 """What a workload's pods show to be owed no longer. In any doubt, it still is."""
 
 import math
+from collections.abc import Container
 
 from msgspec.structs import replace
 
@@ -104,11 +105,17 @@ def on_request(workload: Workload, written: Record, facts: Facts) -> Pending | N
         return written.notified.only(written.sources)
     # A controller goes on trying a failed rollout, but nothing repeats a failed reload.
     is_over = written.is_reloading and written.roll and not written.roll.is_open
+    labels: Container[str] = written.sources
+    pods = facts.pods()
     if _is_under_way(workload, written) and not is_over:
-        return None
-    if (pods := facts.pods()) is not UNKNOWN:
+        if pods is UNKNOWN or written.goes_pod_by_pod:
+            return None
+        # That roll replaces the old pods. Only what its own pods lack needs another.
+        new = [pod for pod in pods if last_roll.is_of_roll(workload, written, pod)]
+        labels = standing.outdated(workload, written, new) if new else ()
+    if pods is not UNKNOWN:
         written = standing.noted(workload, written, pods)
-    return lacking(written).only(written.sources)
+    return lacking(written).only(labels)
 
 
 def worth_a_look_at(workload: Workload, written: Record, facts: Facts) -> float | None:

@@ -186,3 +186,11 @@ def test_pods_that_cannot_be_found_leave_a_custom_resource_to_its_status():
 def test_what_a_deferred_roll_still_owes(one, pods, is_owed):
     written = having(one, owing())
     assert bool(owed.still_owed(written.pending, written, Facts(pods), AT + 60)) == is_owed
+
+
+@pytest.mark.parametrize(("since", "is_owed"), [(0, False), (30, True)])
+def test_a_restart_during_a_roll_is_for_what_even_its_new_pods_lack(since, is_owed):
+    subject = workload(ROLLING, kinds.DEPLOYMENT)
+    written = having(entry(since, outdated=True), rolled(subject))
+    pods = [started(-500, name="old"), started(1)]
+    assert bool(owed.on_request(subject, written, Facts(pods))) == is_owed
