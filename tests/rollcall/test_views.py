@@ -196,6 +196,23 @@ def test_explain_a_source(view):
     assert f"once it does, secret.{R}/reload: d.* follows it" in future
 
 
+def test_explain_warns_of_clients_that_do_not_come_after_their_server(rollcall, ns, admin):
+    flags = ["-n", ns, "--kubeconfig", admin, "--rollcall-namespace", ns, "-o", "json"]
+
+    def warnings(name, is_ordered=False, **options):
+        secret = ns.secret(name, **options)
+        ns.statefulset(f"{name}-server", uses=[secret], annotations=AUTO)
+        order = {"rollcall/after": f"statefulset/{name}-server"} if is_ordered else {}
+        ns.deployment(f"{name}-client", uses=[secret], annotations=AUTO | order)
+        return rollcall("explain", f"secret/{name}", *flags).json["warnings"]
+
+    staged = {"rollcall/stages": "1"}
+    [warning] = warnings("db", annotations=staged)
+    assert "give them rollcall/after: statefulset/db-server" in warning
+    assert warnings("ordered", is_ordered=True, annotations=staged) == []
+    assert warnings("unstaged") == []
+
+
 def test_what_a_change_would_do_to_each_kind(rollcall, ns, make_ns, admin):
     app, afar = ns.configmap("app"), make_ns()
     wave = {"wave.pusher.com/update-on-config-change": "true"}
