@@ -33,6 +33,10 @@ class Follow:
     asks_consent_for: str = ""
     """The workload's namespace, which a source elsewhere has to name among its followers."""
 
+    @property
+    def follows_all_keys(self) -> bool:
+        return self.keys is None and not self.ignored
+
     def ignoring(self, keys: Collection[str]) -> "Follow":
         if not keys or self.source.kind not in (kinds.CONFIGMAP, kinds.SECRET):
             return self

@@ -157,7 +157,7 @@ class Graph:
             for ref in following.follows
         }
         for ref, follow in following.follows.items():
-            if (follow.keys is not None or follow.ignored) and ref not in self.key_prints:
+            if not follow.follows_all_keys and ref not in self.key_prints:
                 self.unprimed.setdefault(ref)
         if following.patterns:
             present = (ref for ref in consumer.candidates if self.source(ref).traits is not None)

@@ -151,7 +151,7 @@ def _begin_count(link: Link, write: Write) -> None:
 def _doubt_count(consumer: Consumer, ref: SourceRef) -> None:
     """Two edits mean a change and its return only if they were to keys that it follows."""
     link, follow = consumer.links[ref], consumer.following.follows[ref]
-    if (follow.keys is not None or follow.ignored) and (link.edits or 0) > 1:
+    if not follow.follows_all_keys and (link.edits or 0) > 1:
         link.edits = None
 
 

@@ -12,9 +12,8 @@ _ANNOTATIONS = "/metadata/annotations"
 
 def for_decision(kind: Kind, found: Json, decision: Decision, now: float) -> list[Json]:
     text = record.write(decision.record) if decision.record else None
-    operations = conditions(kind, found, record.ANNOTATION) + annotate(
-        found, record.ANNOTATION, text
-    )
+    operations = conditions(kind, found, record.ANNOTATION)
+    operations += annotate(found, record.ANNOTATION, text)
     if decision.restart:
         operations += decision.restart.patch(kind, found, decision.template, now)
     return operations
